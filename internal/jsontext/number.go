@@ -1,0 +1,76 @@
+package jsontext
+
+import (
+	"encoding/binary"
+	"math/bits"
+
+	"github.com/walfeed/walfeed/internal/pg"
+)
+
+const zeros = lowBits * '0'
+
+// spread puts the eight decimal digits of n < 1e8 in the bytes of a word, first digit lowest.
+// Each step halves every lane at once, dividing by a multiplication and a shift.
+func spread(n uint64) uint64 {
+	fours := n/1e4 | n%1e4<<32
+	high := fours * 10486 >> 20 & 0x0000007f_0000007f
+	twos := high | (fours-100*high)<<16
+	tens := twos * 103 >> 10 & 0x000f_000f_000f_000f
+	return tens | (twos-10*tens)<<8
+}
+
+// AppendInt appends n in decimal.
+func AppendInt(dst []byte, n int64) []byte {
+	if n < 0 {
+		dst, n = append(dst, '-'), -n
+	}
+	return AppendUint(dst, uint64(n))
+}
+
+// AppendUint appends n in decimal.
+func AppendUint(dst []byte, n uint64) []byte {
+	if n < 10 {
+		return append(dst, '0'+byte(n))
+	}
+	if n >= 1e8 {
+		return binary.LittleEndian.AppendUint64(AppendUint(dst, n/1e8), spread(n%1e8)|zeros)
+	}
+	digits := spread(n)
+	leading := bits.TrailingZeros64(digits) / 8
+	dst = binary.LittleEndian.AppendUint64(dst, (digits|zeros)>>(8*leading&63))
+	return dst[:len(dst)-leading]
+}
+
+// AppendDigits appends the last width digits of n < 1e8, with leading zeros. The width is 1 to 8.
+func AppendDigits(dst []byte, n uint32, width int) []byte {
+	dst = binary.LittleEndian.AppendUint64(dst, (spread(uint64(n))|zeros)>>(8*(8-width)&63))
+	return dst[:len(dst)-8+width]
+}
+
+// AppendDate appends YYYY-MM-DD, with more digits for a year past 9999.
+func AppendDate(dst []byte, year, month, day uint32) []byte {
+	if year > 9999 {
+		dst, year = AppendUint(dst, uint64(year/1e4)), year%1e4
+	}
+	d := spread(uint64(year*1e4+month*100+day)) | zeros
+	dst = binary.LittleEndian.AppendUint64(dst, d&0xffffffff|'-'<<32|d>>32&0xffff<<40|'-'<<56)
+	return binary.LittleEndian.AppendUint16(dst, uint16(d>>48))
+}
+
+// AppendClock appends less than a hundred hours' worth of seconds as HH:MM:SS.
+func AppendClock(dst []byte, seconds uint32) []byte {
+	d := spread(uint64(seconds/3600*1e6+seconds/60%60*1e4+seconds%60*100)) | zeros
+	return binary.LittleEndian.AppendUint64(dst, d&0xffff|':'<<16|d>>16&0xffff<<24|':'<<40|d>>32<<48)
+}
+
+// AppendTime appends t as in 2026-03-01T09:30:00.120000Z, without quotes.
+func AppendTime(dst []byte, t pg.Timestamp) []byte {
+	moment := t.Time()
+	year, month, day := moment.Date()
+	if year < 1970 {
+		return moment.AppendFormat(dst, "2006-01-02T15:04:05.000000Z")
+	}
+	dst = append(AppendDate(dst, uint32(year), uint32(month), uint32(day)), 'T')
+	dst = append(AppendClock(dst, uint32(moment.Unix()%86400)), '.')
+	return append(AppendDigits(dst, uint32(moment.Nanosecond()/1000), 6), 'Z')
+}
