@@ -1,0 +1,165 @@
+// Package status is what a running walfeed says of itself. Its JSON form is /v1/status.
+package status
+
+import (
+	"time"
+
+	"github.com/walfeed/walfeed/internal/pg"
+)
+
+// Status is a copy of the service's state, made without stopping the WAL loop.
+type Status struct {
+	Version string    `json:"version"`
+	Started time.Time `json:"started"`
+	// State is BUILDING, FULL or CONSISTENT.
+	State string `json:"state"`
+	// Ready means CONSISTENT and streaming; Reason says why not.
+	Ready  bool   `json:"ready"`
+	Reason string `json:"reason,omitempty"`
+	Epoch  string `json:"epoch,omitempty"`
+
+	Source       Source       `json:"source"`
+	Snapshot     Snapshot     `json:"snapshot"`
+	Positions    Positions    `json:"positions"`
+	Lag          Lag          `json:"lag"`
+	Transactions Transactions `json:"transactions"`
+	Spill        Spill        `json:"spill"`
+	Feed         Feed         `json:"feed"`
+	Sinks        []Sink       `json:"sinks"`
+	Exports      []Export     `json:"exports"`
+
+	// Records is for the metrics, and nil until WAL has been read.
+	Records *Records `json:"-"`
+}
+
+// Source describes the server that walfeed follows.
+type Source struct {
+	// Address is host and port, without credentials.
+	Address    string      `json:"address"`
+	Database   string      `json:"database"`
+	Major      int         `json:"major"`
+	SystemID   pg.SystemID `json:"system_id,string"`
+	Timeline   pg.Timeline `json:"timeline"`
+	Slot       string      `json:"slot"`
+	Reconnects uint64      `json:"reconnects"`
+	// HeldBytes is the WAL that the slot keeps on the server.
+	HeldBytes uint64 `json:"held_bytes"`
+}
+
+// Snapshot describes the snapshot builder.
+type Snapshot struct {
+	Xmin      pg.XID `json:"xmin"`
+	Xmax      pg.XID `json:"xmax"`
+	Committed int    `json:"committed"`
+	Builds    uint64 `json:"builds"`
+	Purges    uint64 `json:"purges"`
+	// WaitingFor lists the transactions that keep the builder in BUILDING.
+	WaitingFor []pg.XID `json:"waiting_for,omitempty"`
+}
+
+// Positions are points in the WAL, from the furthest to the safest.
+type Positions struct {
+	Server   pg.LSN `json:"server"`
+	Received pg.LSN `json:"received"`
+	Decoded  pg.LSN `json:"decoded"`
+	Durable  pg.LSN `json:"durable"`
+	Slot     pg.LSN `json:"slot"`
+}
+
+// Lag is a distance behind the server. Seconds is 0 when nothing is left to do.
+type Lag struct {
+	Bytes   uint64  `json:"bytes"`
+	Seconds float64 `json:"seconds"`
+}
+
+// Transactions describes the reorder buffer.
+type Transactions struct {
+	Open        int          `json:"open"`
+	MemoryBytes int64        `json:"memory_bytes"`
+	MemoryLimit int64        `json:"memory_limit"`
+	Oldest      *Transaction `json:"oldest,omitempty"`
+	Largest     *Transaction `json:"largest,omitempty"`
+	// Committed and Changes count what has gone into the feed since the start.
+	Committed uint64 `json:"committed"`
+	Changes   uint64 `json:"changes"`
+}
+
+// Transaction is an open transaction.
+type Transaction struct {
+	XID      pg.XID `json:"xid"`
+	FirstLSN pg.LSN `json:"first_lsn"`
+	Bytes    int64  `json:"bytes"`
+}
+
+// Spill describes the parts of open transactions that are on disk, in bytes before compression.
+type Spill struct {
+	Bytes       int64  `json:"bytes"`
+	TotalBlocks uint64 `json:"total_blocks"`
+	TotalBytes  uint64 `json:"total_bytes"`
+}
+
+// Feed describes the stored feed, which has every commit after Start and up to End.
+type Feed struct {
+	Start       pg.LSN `json:"start"`
+	End         pg.LSN `json:"end"`
+	Bytes       int64  `json:"bytes"`
+	RetainBytes int64  `json:"retain_bytes"`
+	Blocks      int64  `json:"blocks"`
+	MemoryReads uint64 `json:"memory_reads"`
+	DiskReads   uint64 `json:"disk_reads"`
+	// Readers is the number of open /v1/changes requests.
+	Readers int `json:"readers"`
+}
+
+// SinkState says what a sink is doing.
+type SinkState string
+
+// The states of a sink.
+const (
+	SinkStarting  SinkState = "starting"
+	SinkCopying   SinkState = "copying"
+	SinkStreaming SinkState = "streaming"
+	SinkRetrying  SinkState = "retrying"
+	// SinkStopped needs an operator; Error says why and what to do.
+	SinkStopped SinkState = "stopped"
+	// SinkDetached fell out of the retained feed.
+	SinkDetached SinkState = "detached"
+	// SinkIdle has a position, but is not running.
+	SinkIdle SinkState = "idle"
+)
+
+// Sink describes one sink.
+type Sink struct {
+	Name     string    `json:"name"`
+	State    SinkState `json:"state"`
+	Position pg.LSN    `json:"position"`
+	Lag      Lag       `json:"lag"`
+	Events   uint64    `json:"events"`
+	Errors   uint64    `json:"errors"`
+	// Error is the last one, and ErrorTime says when it came.
+	Error     string    `json:"last_error,omitempty"`
+	ErrorTime time.Time `json:"last_error_time,omitzero"`
+	// StoppedAt is the transaction that the destination refuses.
+	StoppedAt pg.LSN `json:"stopped_at,omitempty"`
+	Copy      *Copy  `json:"copy,omitempty"`
+
+	Delays Delays `json:"-"`
+}
+
+// Copy is the progress of a sink's table copies. Bytes are those of the tables on the server.
+type Copy struct {
+	Table      string    `json:"table"`
+	Started    time.Time `json:"started"`
+	TablesDone int       `json:"tables_done"`
+	Tables     int       `json:"tables"`
+	Rows       uint64    `json:"rows"`
+	BytesDone  int64     `json:"bytes_done"`
+	Bytes      int64     `json:"bytes"`
+}
+
+// Export is an exported snapshot whose transaction is still open.
+type Export struct {
+	ID      string    `json:"id"`
+	Name    string    `json:"name"`
+	Expires time.Time `json:"expires"`
+}

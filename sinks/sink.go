@@ -1,0 +1,55 @@
+// Package sinks defines what walfeed delivers and the interface that a destination implements.
+//
+// A sink only moves events. walfeed batches them, retries with backoff, runs the initial copy and
+// remembers positions. It drives each sink from one goroutine:
+//
+//	Open, then (Write... Commit)..., then Close
+//
+// After any error it closes the sink, makes a new one and resumes after the position that Open
+// returns. A sink that stores the position atomically with the events thus delivers exactly once;
+// one that does not delivers at least once.
+package sinks
+
+import "context"
+
+// Sink is one connection to a destination.
+type Sink interface {
+	// Open connects, discards what an earlier run left unfinished, and returns the position to resume
+	// after. saved is the last position that walfeed recorded for this sink, and is zero for a new one;
+	// the destination may be ahead of it. A sink that keeps no position returns saved. One that does,
+	// and finds none, returns the zero Position.
+	Open(ctx context.Context, saved Position) (Position, error)
+
+	// Write takes the next events, in order. They need not be durable yet, and they may end in the
+	// middle of a transaction or a copy. The slice and its rows are valid only during the call;
+	// the shapes that it points to never change, and may be kept.
+	Write(ctx context.Context, events []Event) error
+
+	// Commit makes everything written durable, along with at, and returns at, with its Mark set if the
+	// sink uses one. It comes only between transactions and table copies. It may come with no Write
+	// before it, and at may be earlier than the last position, when an operator has moved the sink.
+	Commit(ctx context.Context, at Position) (Position, error)
+
+	// Close releases the connection without committing. It is called even if Open failed or never ran.
+	Close() error
+}
+
+// Checker is a Sink that can try its destination without changing it or disturbing a running walfeed.
+type Checker interface {
+	// Check is called in place of Open.
+	Check(ctx context.Context) error
+}
+
+// SequenceSetter is a Sink whose destination has sequences, which the WAL does not keep exact.
+type SequenceSetter interface {
+	// SetSequences is called after a Commit, at a cutover.
+	SetSequences(ctx context.Context, sequences []Sequence) error
+}
+
+// Sequence is the state of one of the source's sequences.
+type Sequence struct {
+	Schema, Name string
+	// Last is the latest value handed out or, if Called is false, the next one.
+	Last   int64
+	Called bool
+}
