@@ -1,0 +1,171 @@
+package pgtest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// supported lists the majors, newest first.
+var supported = []int{18, 17, 16, 15}
+
+// Majors returns the majors to test on: those in $WALFEED_TEST_PG ("15,18", or "all"), or else the newest that is
+// installed, or else the newest that can be.
+func Majors() []int {
+	list := os.Getenv("WALFEED_TEST_PG")
+	switch list {
+	case "":
+		return []int{defaultMajor()}
+	case "all":
+		return slices.Sorted(slices.Values(supported))
+	}
+	var majors []int
+	for _, word := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' }) {
+		major, err := strconv.Atoi(word)
+		if err != nil || !slices.Contains(supported, major) {
+			panic(fmt.Sprintf("WALFEED_TEST_PG has %q: list some of %v, or say all", word, supported))
+		}
+		majors = append(majors, major)
+	}
+	return majors
+}
+
+// Newest returns the highest of [Majors], for a test that does not depend on the major.
+func Newest() int { return slices.Max(Majors()) }
+
+// ForEachMajor runs test as a subtest for each of [Majors].
+func ForEachMajor(t *testing.T, test func(t *testing.T, major int)) {
+	t.Helper()
+	for _, major := range Majors() {
+		t.Run(fmt.Sprintf("pg%d", major), func(t *testing.T) { test(t, major) })
+	}
+}
+
+var defaultMajor = sync.OnceValue(func() int {
+	for _, major := range supported {
+		if installed(major) != "" {
+			return major
+		}
+	}
+	if _, err := condaClient(); err != nil {
+		// apt offers one major. It has no lists yet on a fresh machine, which installing anything mends.
+		if AptInstall("postgresql-common") == nil {
+			for _, major := range supported {
+				if exec.Command("apt-cache", "show", fmt.Sprintf("postgresql-%d", major)).Run() == nil {
+					return major
+				}
+			}
+		}
+	}
+	return supported[0]
+})
+
+// installed returns the bin folder of a major that is already on this machine, or "".
+func installed(major int) string {
+	if dir := os.Getenv(fmt.Sprintf("PG_BIN_%d", major)); dir != "" {
+		return dir
+	}
+	for _, layout := range []string{
+		"/usr/lib/postgresql/%d/bin", "/usr/pgsql-%d/bin",
+		"/opt/homebrew/opt/postgresql@%d/bin", "/usr/local/opt/postgresql@%d/bin",
+		"/home/linuxbrew/.linuxbrew/opt/postgresql@%d/bin",
+	} {
+		if dir := fmt.Sprintf(layout, major); exists(filepath.Join(dir, "initdb")) {
+			return dir
+		}
+	}
+	if dir, found := onPath(); found == major {
+		return dir
+	}
+	if prefix := filepath.Join(CacheDir(), condaName(condaSpec(major))); isBuilt(prefix) {
+		return filepath.Join(prefix, "bin")
+	}
+	return ""
+}
+
+var onPath = sync.OnceValues(func() (dir string, major int) {
+	path, err := exec.LookPath("postgres")
+	if err != nil {
+		return "", 0
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return "", 0
+	}
+	version, err := exec.Command(path, "--version").Output()
+	if err != nil {
+		return "", 0
+	}
+	if _, err := fmt.Sscanf(string(version), "postgres (PostgreSQL) %d", &major); err != nil {
+		return "", 0
+	}
+	return filepath.Dir(path), major
+})
+
+func condaSpec(major int) string { return fmt.Sprintf("postgresql=%d", major) }
+
+// BinDir returns the folder with a major's programs, which it installs if need be.
+func BinDir(major int) (string, error) {
+	if dir := installed(major); dir != "" {
+		return dir, nil
+	}
+	prefix, condaErr := CondaPrefix(condaSpec(major))
+	if condaErr == nil {
+		return filepath.Join(prefix, "bin"), nil
+	}
+	systemErr := installWithSystem(major)
+	if dir := installed(major); dir != "" {
+		return dir, nil
+	}
+	return "", fmt.Errorf("PostgreSQL %d is needed and could not be installed: install it or micromamba, "+
+		"or set PG_BIN_%[1]d to its bin folder\n%w", major, errors.Join(condaErr, systemErr))
+}
+
+func installWithSystem(major int) error {
+	if brew, err := exec.LookPath("brew"); err == nil {
+		return locked("brew", func() error { return run(exec.Command(brew, "install", fmt.Sprintf("postgresql@%d", major))) })
+	}
+	if err := AptInstall(fmt.Sprintf("postgresql-%d", major)); err != nil {
+		return err
+	}
+	// Debian's package starts a server of its own, except in a container, where this fails.
+	_ = asRoot("pg_ctlcluster", strconv.Itoa(major), "main", "stop").Run()
+	return nil
+}
+
+// withVector returns a major that has pgvector, and its bin folder.
+func withVector() (major int, bin string, err error) {
+	for _, major := range supported {
+		if bin := installed(major); bin != "" && hasExtension(bin, major, "vector") {
+			return major, bin, nil
+		}
+	}
+	prefix, condaErr := CondaPrefix(condaSpec(supported[0]), "pgvector")
+	if condaErr == nil {
+		return supported[0], filepath.Join(prefix, "bin"), nil
+	}
+	major = defaultMajor()
+	if bin, err = BinDir(major); err != nil {
+		return 0, "", err
+	}
+	aptErr := AptInstall(fmt.Sprintf("postgresql-%d-pgvector", major))
+	if hasExtension(bin, major, "vector") {
+		return major, bin, nil
+	}
+	return 0, "", fmt.Errorf("pgvector is needed and could not be installed: install it or micromamba\n%w",
+		errors.Join(condaErr, aptErr))
+}
+
+func hasExtension(bin string, major int, name string) bool {
+	share := fmt.Sprintf("/usr/share/postgresql/%d", major)
+	if out, err := exec.Command(filepath.Join(bin, "pg_config"), "--sharedir").Output(); err == nil {
+		share = strings.TrimSpace(string(out))
+	}
+	return exists(filepath.Join(share, "extension", name+".control"))
+}
