@@ -53,8 +53,10 @@ func (s *Server) Tool(name string) string { return filepath.Join(s.bin, name) }
 // Command prepares one of the server's programs, with libpq's variables set to reach the server as its superuser.
 func (s *Server) Command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(s.Tool(name), args...)
-	cmd.Env = append(CleanEnv(), "PGHOST=127.0.0.1", "PGPORT="+strconv.Itoa(s.Port), "PGUSER="+Superuser,
-		"PGCLIENTENCODING=UTF8", "LC_ALL=C")
+	cmd.Env = append(CleanEnv(), "PGHOST=127.0.0.1", "PGUSER="+Superuser, "PGCLIENTENCODING=UTF8", "LC_ALL=C")
+	if s.Port != 0 {
+		cmd.Env = append(cmd.Env, "PGPORT="+strconv.Itoa(s.Port))
+	}
 	return cmd
 }
 
