@@ -1,5 +1,7 @@
 package sinks
 
+import "fmt"
+
 // Format names a way of writing events.
 type Format string
 
@@ -11,7 +13,10 @@ const (
 
 // Encoder writes events in one format. It is not safe for concurrent use.
 type Encoder struct {
-	native nativeEncoder
+	native     nativeEncoder
+	set        recordSet
+	change     change
+	keyColumns []int
 }
 
 // NewEncoder returns an encoder for the sink's format.
@@ -20,4 +25,17 @@ func NewEncoder(Config) *Encoder { return &Encoder{} }
 // AppendLines appends the event as JSON Lines: one line in walfeed's format, and any number in another.
 func (enc *Encoder) AppendLines(dst []byte, e *Event) ([]byte, error) {
 	return append(enc.native.appendEvent(dst, e), '\n'), nil
+}
+
+// Records returns the event as messages for a broker, in order. They are valid until the encoder's next call.
+//
+// A delete is followed by a tombstone, and an update that changes the key has one for the old key.
+// Besides those, walfeed's format has exactly one record for every event. Debezium's has two for a
+// change of key, and none for a transaction's or a copy's bounds or for DDL.
+func (enc *Encoder) Records(e *Event) ([]Record, error) {
+	enc.set.reset()
+	if err := enc.addNativeRecords(e); err != nil {
+		return nil, Reject(fmt.Errorf("table %q.%q: %w", e.Table.Schema, e.Table.Name, err))
+	}
+	return enc.set.records, nil
 }
