@@ -22,7 +22,6 @@ const (
 	externalHeader = 0x01
 	onDiskTag      = 18
 	externalSize   = 18
-	compressedBit  = 0x02
 	sizeBits       = 30
 	sizeMask       = 1<<sizeBits - 1
 )
@@ -81,6 +80,17 @@ func parsePointer(b []byte) ToastPointer {
 	}
 }
 
+// Uncompressed returns the payload of a short or plain varlena, given exactly its bytes.
+func Uncompressed(varlena []byte) ([]byte, bool) {
+	if len(varlena) > 0 && int(varlena[0]) == len(varlena)<<1|1 {
+		return varlena[1:], true
+	}
+	if len(varlena) >= longHeaderSize && int(binary.LittleEndian.Uint32(varlena)) == len(varlena)<<2 {
+		return varlena[longHeaderSize:], true
+	}
+	return nil, false
+}
+
 // Detoaster gives the payloads of varlenas. The zero value is ready for one goroutine's use.
 // A payload aliases either the input or a buffer that the next call overwrites.
 type Detoaster struct {
@@ -90,19 +100,16 @@ type Detoaster struct {
 
 // Inline returns the payload of a short, plain or compressed varlena, given exactly its bytes.
 func (d *Detoaster) Inline(varlena []byte) ([]byte, error) {
-	switch {
-	case len(varlena) == 0:
-		return nil, errVarlena
-	case int(varlena[0]) == len(varlena)<<1|1:
-		return varlena[1:], nil
-	case varlena[0] == externalHeader:
-		return nil, errExternal
-	case varlenaSize(varlena) != len(varlena):
-		return nil, errVarlena
-	case varlena[0]&compressedBit != 0:
-		return d.expand(varlena[longHeaderSize:])
+	if payload, ok := Uncompressed(varlena); ok {
+		return payload, nil
 	}
-	return varlena[longHeaderSize:], nil
+	switch {
+	case len(varlena) > 0 && varlena[0] == externalHeader:
+		return nil, errExternal
+	case len(varlena) < longHeaderSize || varlenaSize(varlena) != len(varlena):
+		return nil, errVarlena
+	}
+	return d.expand(varlena[longHeaderSize:])
 }
 
 // Assembled returns the payload of an external value, given its chunks end to end.

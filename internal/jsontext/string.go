@@ -53,6 +53,26 @@ func PlainPrefix(s []byte) int {
 	return last + bits.TrailingZeros64(escapeMask(binary.LittleEndian.Uint64(s[last:])))/8
 }
 
+// IsPlainASCII reports whether s is ASCII that needs no escape, as most text is.
+func IsPlainASCII(s []byte) bool {
+	if len(s) < 8 {
+		for _, c := range s {
+			if c >= utf8.RuneSelf || escapes[c] != 0 {
+				return false
+			}
+		}
+		return true
+	}
+	w := binary.LittleEndian.Uint64(s[len(s)-8:])
+	for escapeMask(w)|w&highBits == 0 {
+		if len(s) <= 8 {
+			return true
+		}
+		w, s = binary.LittleEndian.Uint64(s), s[8:]
+	}
+	return false
+}
+
 // AppendString appends s, which must be valid UTF-8, as a JSON string.
 func AppendString(dst, s []byte) []byte {
 	return append(AppendEscaped(append(dst, '"'), s), '"')
