@@ -1,0 +1,209 @@
+package wal
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/walfeed/walfeed/internal/pg"
+)
+
+// Every page opens with a header. The first page of a segment has the longer one.
+//
+//	0      2      4         8         16        20    24        32            36         40
+//	magic  flags  timeline  address   remaining pad | system id  segment size  page size |
+//
+// Records follow at multiples of eight, and run on over page headers.
+//
+//	0       4    8         16    17       18   20     24
+//	length  xid  previous  info  manager  pad  CRC32C  body
+const (
+	shortPageHeader = 24
+	longPageHeader  = 40
+	recordHeader    = 24
+	maxRecord       = 1 << 30
+
+	pageContinues  = 0x1
+	pageIsLong     = 0x2
+	pageOverwrites = 0x8
+
+	// keptPartial bounds the assembly buffer that stays allocated after a huge record.
+	keptPartial = 1 << 20
+)
+
+var (
+	le         = binary.LittleEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+// Position is a point between two records.
+type Position struct {
+	// End is where the last record ended.
+	End pg.LSN
+	// Previous is where it began, or 0 if it was not read.
+	Previous pg.LSN
+}
+
+// CorruptError says that the stream is not valid WAL.
+type CorruptError struct {
+	At    pg.LSN
+	Fault string
+}
+
+func (e *CorruptError) Error() string {
+	return fmt.Sprintf("the WAL at %s cannot be read: %s; compare with pg_waldump on the server, and if the damage is there too, go on past it with `walfeed reset`", e.At, e.Fault)
+}
+
+func corrupt(at pg.LSN, format string, args ...any) error {
+	return &CorruptError{at, fmt.Sprintf(format, args...)}
+}
+
+// Reader assembles records from a stream that may be cut anywhere.
+type Reader struct {
+	layout   Layout
+	geometry Geometry
+	position Position
+
+	input []byte
+	at    pg.LSN // of input[0]; what lies between it and position.End is padding
+
+	header  []byte // the start of a page header that the input ended in
+	partial []byte // the start of a record that a page or the input ended in
+	start   pg.LSN // of partial
+
+	record Record
+}
+
+// NewReader returns a reader that expects the stream from from.End on.
+func NewReader(layout Layout, geometry Geometry, from Position) *Reader {
+	r := &Reader{layout: layout, geometry: geometry, position: from}
+	r.Rewind()
+	return r
+}
+
+// Position is the point after the last record returned.
+func (r *Reader) Position() Position { return r.position }
+
+// Rewind forgets any incomplete record, and expects the stream from Position().End on again.
+func (r *Reader) Rewind() {
+	r.input, r.at, r.header, r.partial = nil, r.position.End, r.header[:0], r.partial[:0]
+}
+
+// Feed supplies the next bytes, once Next has used up the last. They are borrowed until it has again.
+func (r *Reader) Feed(input []byte) { r.input = input }
+
+// Next returns the next record, valid until the next call, or nil when it needs more input.
+func (r *Reader) Next() (*Record, error) {
+	for {
+		if r.at < r.position.End {
+			r.take(int(min(r.position.End-r.at, pg.LSN(len(r.input)))))
+		}
+		if len(r.input) == 0 {
+			return nil, nil
+		}
+		inPage := uint32(r.at) & (r.geometry.Page - 1)
+		if inPage == 0 || len(r.header) > 0 {
+			if err := r.readPageHeader(); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		room := min(len(r.input), int(r.geometry.Page-inPage))
+		if len(r.partial) == 0 {
+			r.start = r.at
+			if room >= recordHeader {
+				if size := le.Uint32(r.input); size >= recordHeader && size <= uint32(room) {
+					return r.finish(r.take(int(size)))
+				}
+			}
+		}
+		if whole, err := r.gather(room); err != nil {
+			return nil, err
+		} else if whole != nil {
+			return r.finish(whole)
+		}
+	}
+}
+
+func (r *Reader) take(n int) []byte {
+	taken := r.input[:n]
+	r.input, r.at = r.input[n:], r.at+pg.LSN(n)
+	return taken
+}
+
+// gather adds up to room bytes to the incomplete record, and returns it if it is now whole.
+// The buffer grows with the bytes that arrive, never by the length that the record claims.
+func (r *Reader) gather(room int) ([]byte, error) {
+	const lengthField = 4
+	if len(r.partial) < lengthField {
+		r.partial = append(r.partial, r.take(min(room, lengthField-len(r.partial)))...)
+		if len(r.partial) < lengthField {
+			return nil, nil
+		}
+		if size := le.Uint32(r.partial); size < recordHeader || size > maxRecord {
+			return nil, corrupt(r.start, "a record has the impossible length %d", size)
+		}
+		return nil, nil
+	}
+	r.partial = append(r.partial, r.take(min(room, r.missing()))...)
+	if r.missing() > 0 {
+		return nil, nil
+	}
+	whole := r.partial
+	if r.partial = r.partial[:0]; cap(whole) > keptPartial {
+		r.partial = nil
+	}
+	return whole, nil
+}
+
+func (r *Reader) missing() int { return int(le.Uint32(r.partial)) - len(r.partial) }
+
+func (r *Reader) readPageHeader() error {
+	page, size := r.at-pg.LSN(len(r.header)), shortPageHeader
+	if uint32(page)&(r.geometry.Segment-1) == 0 {
+		size = longPageHeader
+	}
+	r.header = append(r.header, r.take(min(len(r.input), size-len(r.header)))...)
+	if len(r.header) < size {
+		return nil
+	}
+	header := r.header
+	r.header = r.header[:0]
+
+	magic, flags, address, remaining := le.Uint16(header), le.Uint16(header[2:]), pg.LSN(le.Uint64(header[8:])), le.Uint32(header[16:])
+	switch {
+	case magic != r.layout.magic:
+		return corrupt(page, "the page has the magic number %04X where this major has %04X", magic, r.layout.magic)
+	case address != page:
+		return corrupt(page, "the page says that it belongs at %s", address)
+	case (flags&pageIsLong != 0) != (size == longPageHeader):
+		return corrupt(page, "the page has the wrong kind of header for segments of %d bytes", r.geometry.Segment)
+	case flags&pageOverwrites != 0:
+		// The server crashed while it wrote the record, and has begun afresh on this page.
+		r.partial = r.partial[:0]
+	case len(r.partial) == 0 && flags&pageContinues != 0:
+		return corrupt(page, "the page continues a record that never began")
+	case len(r.partial) > 0 && (flags&pageContinues == 0 || int(remaining) != r.missing()):
+		return corrupt(r.start, "a record's length of %d does not match the page at %s", le.Uint32(r.partial), page)
+	}
+	return nil
+}
+
+func (r *Reader) finish(whole []byte) (*Record, error) {
+	header, body := whole[:recordHeader], whole[recordHeader:]
+	if sum := crc32.Update(crc32.Update(0, castagnoli, body), castagnoli, header[:20]); sum != le.Uint32(header[20:]) {
+		return nil, corrupt(r.start, "a record has a bad CRC")
+	}
+	if previous := pg.LSN(le.Uint64(header[8:])); previous != r.position.Previous && r.position.Previous != 0 {
+		return nil, corrupt(r.start, "a record follows one at %s, but the last one read was at %s", previous, r.position.Previous)
+	}
+	record := &r.record
+	record.Start, record.End, record.body = r.start, (r.at+7)&^7, body
+	record.XID, record.Info, record.Manager = pg.ShortXID(le.Uint32(header[4:])), header[16]&0xF0, Manager(header[17])
+	if record.Manager == ManagerXLOG && record.Info == xlogSwitch {
+		last := pg.LSN(r.geometry.Segment - 1)
+		record.End = (record.End + last) &^ last
+	}
+	r.position = Position{End: record.End, Previous: record.Start}
+	return record, nil
+}
