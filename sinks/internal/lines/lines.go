@@ -1,0 +1,70 @@
+// Package lines holds what the sinks that write JSON Lines to a file descriptor share.
+package lines
+
+import (
+	"os"
+
+	"github.com/walfeed/walfeed/sinks"
+)
+
+const (
+	// flushSize bounds the buffer when rows are large. An ordinary batch is smaller, and takes one write.
+	flushSize = 1 << 20
+	// writebackSize is how much may be written before the kernel is told to start on it.
+	writebackSize = 8 << 20
+)
+
+// Buffer encodes batches into memory that it reuses.
+type Buffer struct {
+	encoder *sinks.Encoder
+	text    []byte
+}
+
+// NewBuffer returns a buffer for the sink's format.
+func NewBuffer(config sinks.Config) *Buffer { return &Buffer{encoder: sinks.NewEncoder(config)} }
+
+// Encode encodes at least one of the events and returns the others. The text is valid until the next
+// call, and its first whole bytes end with the end of a transaction, a lone message or a copy.
+func (b *Buffer) Encode(events []sinks.Event) (text []byte, whole int, rest []sinks.Event, err error) {
+	text = b.text[:0]
+	for len(events) > 0 && len(text) < flushSize {
+		if text, err = b.encoder.AppendLines(text, &events[0]); err != nil {
+			return nil, 0, nil, err
+		}
+		if events[0].EndsUnit() {
+			whole = len(text)
+		}
+		events = events[1:]
+	}
+	if cap(text) <= 8*flushSize {
+		b.text = text
+	}
+	return text, whole, events, nil
+}
+
+// Syncer makes a regular file durable. It starts writeback early, so that a sync has little left to wait for.
+type Syncer struct {
+	unstarted int
+	dirty     bool
+}
+
+// Wrote notes that n more bytes are in the file.
+func (s *Syncer) Wrote(file *os.File, n int) {
+	s.dirty = s.dirty || n > 0
+	if s.unstarted += n; s.unstarted >= writebackSize {
+		s.unstarted = 0
+		startWriteback(file)
+	}
+}
+
+// Sync returns once all that was written is on disk.
+func (s *Syncer) Sync(file *os.File) error {
+	if !s.dirty {
+		return nil
+	}
+	if err := syncData(file); err != nil {
+		return err
+	}
+	*s = Syncer{}
+	return nil
+}
