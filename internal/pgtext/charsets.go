@@ -12,15 +12,45 @@ import (
 	"golang.org/x/text/encoding/simplifiedchinese"
 )
 
-// amendment says that the server reads the characters from first to last, given as big-endian
-// numbers, otherwise than x/text does: as consecutive runes, or, if to is 0, not at all.
-type amendment struct {
-	first, last uint32
-	to          rune
+// amendment corrects x/text, which follows web browsers, where the server reads a character
+// otherwise. A character's code is its bytes as a big-endian number.
+type amendment func(*charset)
+
+// mapped gives the runes of consecutive codes.
+func mapped(first uint32, runes string) amendment {
+	return func(c *charset) {
+		for i, r := range []rune(runes) {
+			c.set(first+uint32(i), r)
+		}
+	}
 }
 
-// controls are the C1 control characters, which the server has in every part of ISO 8859.
-var controls = amendment{0x80, 0x9f, 0x80}
+// unmapped removes codes that the server cannot convert.
+func unmapped(first, last uint32) amendment {
+	return func(c *charset) {
+		for code := first; code <= last; code++ {
+			c.set(code, 0)
+		}
+	}
+}
+
+// controls adds the C1 control characters, which the server has in every part of ISO 8859.
+func controls(c *charset) {
+	for code := uint32(0x80); code < 0xa0; code++ {
+		c.set(code, rune(code))
+	}
+}
+
+// IBM's additions to Japanese, which the server has in rows 83 and 84 of the three-byte codes.
+const (
+	ibmRow83 = "ⅰⅱⅲⅳⅴⅵⅶⅷⅸⅹⅠⅡ"
+	ibmRow84 = "\u2162\u2163\u2164\u2165\u2166\u2167\u2168\u2169\uff07\uff02\u3231\u2116\u2121\u70bb\u4efc\u50f4" +
+		"\u51ec\u5307\u5324\ufa0e\u548a\u5759\ufa0f\ufa10\u589e\u5bec\u5cf5\u5d53\ufa11\u5fb7\u6085\u6120" +
+		"\u654e\u663b\u6665\ufa12\uf929\u6801\ufa13\ufa14\u6a6b\u6ae2\u6df8\u6df2\u7028\ufa15\ufa16\u7501" +
+		"\u7682\u769e\ufa17\u7930\ufa18\ufa19\ufa1a\ufa1b\u7ae7\ufa1c\ufa1d\u7da0\u7dd6\ufa1e\u8362\ufa1f" +
+		"\u85b0\ufa20\ufa21\u8807\ufa22\u8b7f\u8cf4\u8d76\ufa23\ufa24\ufa25\u90de\ufa26\u9115\ufa27\ufa28" +
+		"\u9592\uf9dc\ufa29\u973b\u974d\u9751\ufa2a\ufa2b\ufa2c\u999e\u9ad9\u9b72\ufa2d\u9ed1"
+)
 
 // charsets holds the server encodings that need converting. Each table is built on first use.
 var charsets = map[string]func() *charset{
@@ -39,7 +69,7 @@ var charsets = map[string]func() *charset{
 	"ISO_8859_7": singleByte(charmap.ISO8859_7, controls),
 	"ISO_8859_8": singleByte(charmap.ISO8859_8, controls),
 	"KOI8R":      singleByte(charmap.KOI8R),
-	"KOI8U":      singleByte(charmap.KOI8U),
+	"KOI8U":      singleByte(charmap.KOI8U, mapped(0xae, "╝"), mapped(0xbe, "╬")),
 	"WIN866":     singleByte(charmap.CodePage866),
 	"WIN874":     singleByte(charmap.Windows874),
 	"WIN1250":    singleByte(charmap.Windows1250),
@@ -47,13 +77,15 @@ var charsets = map[string]func() *charset{
 	"WIN1252":    singleByte(charmap.Windows1252),
 	"WIN1253":    singleByte(charmap.Windows1253),
 	"WIN1254":    singleByte(charmap.Windows1254),
-	"WIN1255":    singleByte(charmap.Windows1255),
+	"WIN1255":    singleByte(charmap.Windows1255, unmapped(0xca, 0xca)),
 	"WIN1256":    singleByte(charmap.Windows1256),
 	"WIN1257":    singleByte(charmap.Windows1257),
 	"WIN1258":    singleByte(charmap.Windows1258),
-	"EUC_CN":     euc(simplifiedchinese.GBK),
-	"EUC_JP":     euc(japanese.EUCJP),
-	"EUC_KR":     euc(korean.EUCKR),
+	"EUC_CN": euc(simplifiedchinese.GBK, mapped(0xa1a4, "\u30fb"), mapped(0xa1aa, "\u2015"),
+		unmapped(0xa2a1, 0xa2aa), unmapped(0xa2e3, 0xa2e3), unmapped(0xa6e0, 0xa6f5), unmapped(0xa8bb, 0xa8c0)),
+	"EUC_JP": euc(japanese.EUCJP, mapped(0x8fa2c3, "\uffe4"), mapped(0x8ff3f3, ibmRow83), mapped(0x8ff4a1, ibmRow84),
+		unmapped(0x8fa2b7, 0x8fa2b7), unmapped(0xf9a1, 0xfcfe)),
+	"EUC_KR": euc(korean.EUCKR, mapped(0xa2e8, "\u327e")),
 }
 
 func charsetOf(name string) (*charset, error) {
@@ -103,13 +135,8 @@ func euc(base encoding.Encoding, amendments ...amendment) func() *charset {
 }
 
 func (c *charset) amend(amendments []amendment) *charset {
-	for _, a := range amendments {
-		for code, r := a.first, a.to; code <= a.last; code++ {
-			c.set(code, r)
-			if r != 0 {
-				r++
-			}
-		}
+	for _, apply := range amendments {
+		apply(c)
 	}
 	return c
 }

@@ -38,7 +38,7 @@ func (f *floatFormat) append(dst []byte, v float64) []byte {
 	magnitude := math.Abs(v)
 	switch {
 	case v == 0, magnitude >= f.plainFrom && magnitude < f.plainBelow:
-		return strconv.AppendFloat(dst, v, 'f', -1, f.bits)
+		return f.appendShortest(dst, v, 'f')
 	case math.IsNaN(v):
 		return append(dst, "NaN"...)
 	case v < 0:
@@ -50,18 +50,42 @@ func (f *floatFormat) append(dst []byte, v float64) []byte {
 	return f.appendScientific(dst, magnitude)
 }
 
+// appendShortest is Go's shortest form, except that a tie between two last digits always goes to the
+// even one. Go may round it up at a small power of two, such as 0.000244140625 as a float4.
+func (f *floatFormat) appendShortest(dst []byte, v float64, notation byte) []byte {
+	out := strconv.AppendFloat(dst, v, notation, -1, f.bits)
+	if math.Float64bits(v)<<12 != 0 || v == 0 || math.Abs(v) >= 0x1p-8 {
+		return out
+	}
+	precision := decimals(out[len(dst):])
+	if out = strconv.AppendFloat(out[:len(dst)], v, notation, precision, f.bits); f.readsAs(out[len(dst):], v) {
+		return out
+	}
+	return strconv.AppendFloat(out[:len(dst)], v, notation, -1, f.bits)
+}
+
+// decimals counts the digits after the point.
+func decimals(text []byte) int {
+	significand, _, _ := bytes.Cut(text, []byte("e"))
+	_, fraction, _ := bytes.Cut(significand, []byte("."))
+	return len(fraction)
+}
+
+func (f *floatFormat) readsAs(text []byte, v float64) bool {
+	back, err := strconv.ParseFloat(string(text), f.bits)
+	return err == nil && back == v
+}
+
 // appendScientific appends the fewest digits that lie strictly nearer to v than to its neighbours.
 // Go also accepts digits exactly halfway, if they round to v; then longer ones must be tried.
 func (f *floatFormat) appendScientific(dst []byte, v float64) []byte {
-	out := strconv.AppendFloat(dst, v, 'e', -1, f.bits)
+	out := f.appendShortest(dst, v, 'e')
 	if !f.isHalfway(out[len(dst):], v) {
 		return out
 	}
-	// A precision of len("d.ddd")-2 repeats the present number of digits.
-	for precision := max(bytes.IndexByte(out[len(dst):], 'e')-2, 0); ; precision++ {
+	for precision := decimals(out[len(dst):]); ; precision++ {
 		out = strconv.AppendFloat(out[:len(dst)], v, 'e', precision, f.bits)
-		text := out[len(dst):]
-		if back, err := strconv.ParseFloat(string(text), f.bits); err == nil && back == v && !f.isHalfway(text, v) {
+		if text := out[len(dst):]; f.readsAs(text, v) && !f.isHalfway(text, v) {
 			return out
 		}
 	}
@@ -87,7 +111,7 @@ func (f *floatFormat) isHalfway(text []byte, v float64) bool {
 			digits = 10*digits + uint64(c-'0')
 		}
 	}
-	tens -= max(len(significand)-2, 0)
+	tens -= decimals(text)
 	for ; tens < 0 && digits%10 == 0; tens++ {
 		digits /= 10
 	}

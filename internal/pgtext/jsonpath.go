@@ -7,8 +7,9 @@ import (
 )
 
 // A jsonpath is a word with its version and mode, then a tree of items, parents first and children
-// in the order in which they print. An item is a word with its type, a link to the next step of
-// its chain, and what its shape calls for. Links count from the item's start; 0 is none.
+// in the order in which they print. An item is a byte with its type, padding to a whole word, a link
+// to the next step of its chain, and what its shape calls for. Links count from the item's start;
+// 0 is none.
 const (
 	pathVersion = 1
 	pathLax     = 0x80000000
@@ -132,7 +133,9 @@ func printJSONPath(p *Printer, dst, b []byte) []byte {
 func (w *pathWalk) chain(dst []byte, offset, outer, depth int) []byte {
 	for continued := false; w.p.mayDescend(depth); continued, outer = true, alwaysEnclose {
 		in := w.p.at(w.tree, offset)
-		code, next := in.uint32()&0xff, in.uint32()
+		code := int(in.uint8())
+		in.bytes(alignUp(offset+1, 4) - (offset + 1))
+		next := in.uint32()
 		if offset < w.read || code >= len(itemTypes) || itemTypes[code] == (itemType{}) {
 			return w.p.corrupt(dst)
 		}
