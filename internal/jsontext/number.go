@@ -19,6 +19,16 @@ func spread(n uint64) uint64 {
 	return tens | (twos-10*tens)<<8
 }
 
+var pairs = func() (table [128]uint16) {
+	for n := range uint16(100) {
+		table[n] = '0' + n/10 | ('0'+n%10)<<8
+	}
+	return table
+}()
+
+// pair gives the two characters of n < 100, first one lowest.
+func pair(n uint32) uint64 { return uint64(pairs[n&127]) }
+
 // AppendInt appends n in decimal.
 func AppendInt(dst []byte, n int64) []byte {
 	if n < 0 {
@@ -31,6 +41,9 @@ func AppendInt(dst []byte, n int64) []byte {
 func AppendUint(dst []byte, n uint64) []byte {
 	if n < 10 {
 		return append(dst, '0'+byte(n))
+	}
+	if n < 100 {
+		return binary.LittleEndian.AppendUint16(dst, uint16(pair(uint32(n))))
 	}
 	if n >= 1e8 {
 		return binary.LittleEndian.AppendUint64(AppendUint(dst, n/1e8), spread(n%1e8)|zeros)
@@ -52,15 +65,13 @@ func AppendDate(dst []byte, year, month, day uint32) []byte {
 	if year > 9999 {
 		dst, year = AppendUint(dst, uint64(year/1e4)), year%1e4
 	}
-	d := spread(uint64(year*1e4+month*100+day)) | zeros
-	dst = binary.LittleEndian.AppendUint64(dst, d&0xffffffff|'-'<<32|d>>32&0xffff<<40|'-'<<56)
-	return binary.LittleEndian.AppendUint16(dst, uint16(d>>48))
+	dst = binary.LittleEndian.AppendUint64(dst, pair(year/100)|pair(year%100)<<16|'-'<<32|pair(month)<<40|'-'<<56)
+	return binary.LittleEndian.AppendUint16(dst, uint16(pair(day)))
 }
 
 // AppendClock appends less than a hundred hours' worth of seconds as HH:MM:SS.
 func AppendClock(dst []byte, seconds uint32) []byte {
-	d := spread(uint64(seconds/3600*1e6+seconds/60%60*1e4+seconds%60*100)) | zeros
-	return binary.LittleEndian.AppendUint64(dst, d&0xffff|':'<<16|d>>16&0xffff<<24|':'<<40|d>>32<<48)
+	return binary.LittleEndian.AppendUint64(dst, pair(seconds/3600)|':'<<16|pair(seconds/60%60)<<24|':'<<40|pair(seconds%60)<<48)
 }
 
 // AppendTime appends t as in 2026-03-01T09:30:00.120000Z, without quotes.

@@ -31,12 +31,26 @@ var escapes = func() (letters [256]byte) {
 // escapeMask marks the bytes of a word that need an escape. A borrow can mark bytes above a true
 // match, so only the lowest mark counts.
 func escapeMask(w uint64) uint64 {
-	return ((w - lowBits*' ') | ((w ^ lowBits*'"') - lowBits) | ((w ^ lowBits*'\\') - lowBits)) &^ w & highBits
+	return borrows(w) &^ w & highBits
+}
+
+// borrows sets the high bit of each ASCII byte that needs an escape. Flipping bit 1 takes a quote
+// to just above the control characters, so that one subtraction finds both.
+func borrows(w uint64) uint64 {
+	return ((w ^ lowBits*2) - lowBits*'!') | ((w ^ lowBits*'\\') - lowBits)
+}
+
+// ends packs the first and last four bytes of s, which has four to eight.
+func ends(s []byte) uint64 {
+	return uint64(binary.LittleEndian.Uint32(s)) | uint64(binary.LittleEndian.Uint32(s[len(s)-4:]))<<32
 }
 
 // PlainPrefix returns how many leading bytes of s stand for themselves in a JSON string.
 func PlainPrefix(s []byte) int {
 	if len(s) < 8 {
+		if len(s) >= 4 && escapeMask(ends(s)) == 0 {
+			return len(s)
+		}
 		for i, c := range s {
 			if escapes[c] != 0 {
 				return i
@@ -55,22 +69,23 @@ func PlainPrefix(s []byte) int {
 
 // IsPlainASCII reports whether s is ASCII that needs no escape, as most text is.
 func IsPlainASCII(s []byte) bool {
-	if len(s) < 8 {
-		for _, c := range s {
-			if c >= utf8.RuneSelf || escapes[c] != 0 {
-				return false
-			}
-		}
+	var w uint64
+	switch {
+	case len(s) == 0:
 		return true
+	case len(s) < 4:
+		w = uint64(s[0]) | uint64(s[len(s)/2])<<8 | uint64(s[len(s)-1])<<16 | 0x6161616161<<24 // padded with a's
+	case len(s) <= 8:
+		w = ends(s)
+	default:
+		w = binary.LittleEndian.Uint64(s[len(s)-8:])
 	}
-	w := binary.LittleEndian.Uint64(s[len(s)-8:])
-	for escapeMask(w)|w&highBits == 0 {
-		if len(s) <= 8 {
-			return true
-		}
-		w, s = binary.LittleEndian.Uint64(s), s[8:]
+	marks := borrows(w) | w
+	for ; len(s) > 8 && marks&highBits == 0; s = s[8:] {
+		w = binary.LittleEndian.Uint64(s)
+		marks = borrows(w) | w
 	}
-	return false
+	return marks&highBits == 0
 }
 
 // AppendString appends s, which must be valid UTF-8, as a JSON string.

@@ -1,6 +1,9 @@
 package pgtext
 
-import "github.com/walfeed/walfeed/internal/jsontext"
+import (
+	"github.com/walfeed/walfeed/internal/heap"
+	"github.com/walfeed/walfeed/internal/jsontext"
+)
 
 // An array's payload, in 32-bit words:
 //
@@ -53,6 +56,19 @@ func (a *array) parse(b []byte) bool {
 }
 
 func (a *array) isNull(i int) bool { return a.nulls != nil && a.nulls[i>>3]>>(i&7)&1 == 0 }
+
+// soleElement returns the stored bytes of an array's only element, which are nil if it is NULL.
+func soleElement(b []byte, layout heap.Layout) (stored []byte, ok bool) {
+	var a array
+	if !a.parse(b) || a.count != 1 {
+		return nil, false
+	}
+	if a.isNull(0) {
+		return nil, true
+	}
+	stored, _ = layout.Next(a.data, 0)
+	return stored, stored != nil
+}
 
 // appendBounds appends [1:2][0:3]= unless every dimension starts at 1.
 func (a *array) appendBounds(dst []byte) []byte {

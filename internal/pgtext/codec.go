@@ -11,6 +11,8 @@
 package pgtext
 
 import (
+	"slices"
+
 	"github.com/walfeed/walfeed/internal/heap"
 	"github.com/walfeed/walfeed/internal/jsontext"
 	"github.com/walfeed/walfeed/internal/pg"
@@ -31,6 +33,9 @@ type Type struct {
 type Field struct {
 	Layout heap.Layout
 	Type   *Type // nil if dropped
+	// Missing is the payload of attmissingval, if the attribute has one. A table's row that is older
+	// than the column can be stored as a composite, for example by a trigger, and still lack it.
+	Missing []byte
 }
 
 // Kind is how a type's values appear in JSON.
@@ -82,8 +87,9 @@ type Codec struct {
 }
 
 type field struct {
-	layout heap.Layout
-	codec  *Codec // nil if dropped
+	layout  heap.Layout
+	codec   *Codec // nil if dropped
+	missing []byte // stored form of the value in tuples that end before this field; nil for NULL
 }
 
 // Compile makes the codec for t.
@@ -120,6 +126,7 @@ func Compile(t *Type) *Codec {
 			c.fields[i].layout = f.Layout
 			if f.Type != nil {
 				c.fields[i].codec = c.contain(f.Type)
+				c.fields[i].missing, _ = soleElement(slices.Clone(f.Missing), f.Layout)
 			}
 		}
 	}

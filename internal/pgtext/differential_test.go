@@ -228,6 +228,20 @@ func TestAlteredCompositesEqualServer(t *testing.T) {
 	})
 }
 
+func TestRowOlderThanItsColumnsEqualsServer(t *testing.T) {
+	pgtest.ForEachMajor(t, func(t *testing.T, major int) {
+		db := openDatabase(t, pgtest.Shared(t, major), "UTF8")
+		db.exec(`create table source (a int); insert into source values (1);
+			alter table source add b int8 default 5, add c text, add d text default 'x "y"';
+			insert into source values (2, null, null, null);
+			create table audit (v source);
+			create function keep() returns trigger language plpgsql as $$ begin insert into audit values (old); return old; end $$;
+			create trigger keep after delete on source for each row execute function keep();
+			delete from source`)
+		db.compare("audit", 2)
+	})
+}
+
 func TestWhatDiffersFromServer(t *testing.T) {
 	pgtest.ForEachMajor(t, func(t *testing.T, major int) {
 		db := openDatabase(t, pgtest.Shared(t, major), "UTF8")
@@ -263,11 +277,8 @@ func TestSoleElementIsTheMissingValue(t *testing.T) {
 		db.exec(`create table t (); alter table t add a int8 default -7, add b text default 'a "b"', add c bool default true,
 			add d int[] default '{1,NULL}', add e numeric default 1.50, add f name default 'n'`)
 		fields, _ := db.stored("t")
-		arrays := column[[]byte](db, `select t_attrs[(select attnum from pg_attribute where attrelid = a.tableoid and attname = 'attmissingval')]
-			from pg_attribute a, heap_page_item_attrs(get_raw_page('pg_attribute', (ctid::text::point)[0]::int), 'pg_attribute')
-			where attrelid = 't'::regclass and attnum > 0 and lp = (ctid::text::point)[1] order by attnum`)
 		for i, want := range []string{`-7`, `"a \"b\""`, `true`, `"{1,NULL}"`, `"1.50"`, `"n"`} {
-			got, err := db.printer.AppendSoleElement(nil, Compile(fields[i].Type), db.detoast(arrays[i]))
+			got, err := db.printer.AppendSoleElement(nil, Compile(fields[i].Type), fields[i].Missing)
 			if err != nil || string(got) != want {
 				t.Errorf("got %s (%v), want %s", got, err, want)
 			}

@@ -80,14 +80,13 @@ func (p *Printer) AppendJSON(dst []byte, c *Codec, payload []byte) ([]byte, erro
 // AppendSoleElement appends as JSON the one element of an array, which is how the catalog stores
 // the value of a column in rows that are older than the column. c is the element's codec.
 func (p *Printer) AppendSoleElement(dst []byte, c *Codec, arrayPayload []byte) ([]byte, error) {
-	var a array
-	if !a.parse(arrayPayload) || a.count != 1 {
+	stored, ok := soleElement(arrayPayload, c.layout)
+	if !ok {
 		return dst, c.explain(errors.New("it is not in an array of one element"))
 	}
-	if a.isNull(0) {
+	if stored == nil {
 		return append(dst, "null"...), nil
 	}
-	stored, _ := c.layout.Next(a.data, 0)
 	payload := p.payload(c, stored)
 	if err := p.err; err != nil {
 		p.err = nil
@@ -125,6 +124,9 @@ func (p *Printer) payload(c *Codec, stored []byte) []byte {
 	}
 	if c.layout.Len != heap.Varlena {
 		return stored
+	}
+	if payload, ok := heap.Uncompressed(stored); ok {
+		return payload
 	}
 	for len(p.detoasters) <= c.height {
 		p.detoasters = append(p.detoasters, heap.Detoaster{})

@@ -26,6 +26,9 @@ func (c *Codec) printRecord(p *Printer, dst, b []byte) []byte {
 			first = false
 		}
 		if tuple.IsNull(i) {
+			if i >= tuple.Natts && f.missing != nil {
+				dst = p.part(dst, f.codec, f.missing, recordQuoting, ',')
+			}
 			continue
 		}
 		var stored []byte

@@ -99,16 +99,24 @@ func (db database) typeOf(oid uint32) *Type {
 
 func (db database) fieldsOf(relation uint32) []Field {
 	type row struct {
-		Len   int16
-		Align byte
-		Type  uint32
+		Len     int16
+		Align   byte
+		Type    uint32
+		Missing []byte
 	}
 	var fields []Field
-	for _, r := range query(db, pgx.RowToStructByPos[row],
-		"select attlen, attalign, atttypid from pg_attribute where attrelid = $1 and attnum > 0 order by attnum", relation) {
+	for _, r := range query(db, pgx.RowToStructByPos[row], `
+		select attlen, attalign, atttypid, case when atthasmissing then (
+			select t_attrs[(select attnum from pg_attribute where attrelid = a.tableoid and attname = 'attmissingval')]
+			from heap_page_item_attrs(get_raw_page('pg_attribute', (a.ctid::text::point)[0]::int), 'pg_attribute')
+			where lp = (a.ctid::text::point)[1]) end
+		from pg_attribute a where attrelid = $1 and attnum > 0 order by attnum`, relation) {
 		f := Field{Layout: heap.Layout{Len: r.Len, Align: heap.AlignOf(r.Align)}}
 		if r.Type != 0 {
 			f.Type = db.typeOf(r.Type)
+		}
+		if r.Missing != nil {
+			f.Missing = db.detoast(r.Missing)
 		}
 		fields = append(fields, f)
 	}
