@@ -103,10 +103,15 @@ func (s *server) announce(listener net.Listener) {
 	}
 }
 
-// status is the backend's, with what only this package knows, and with lists that are never null in JSON.
+// status is the backend's, with what only this package knows.
 func (s *server) status() status.Status {
 	now := s.backend.Status()
 	now.Feed.Readers = int(s.readers.Load())
+	return WithLists(now)
+}
+
+// WithLists returns the status with lists that are empty in JSON, where they would be null.
+func WithLists(now status.Status) status.Status {
 	if now.Sinks == nil {
 		now.Sinks = []status.Sink{}
 	}

@@ -1,8 +1,14 @@
 // Package config turns flags, WALFEED_* variables and the TOML file into validated settings.
+//
+// All three are first read as text that remembers where it came from. A flag replaces a variable, which replaces the
+// file, and only then is the text parsed, so each setting has one parser and every error names its origin. Values
+// that may hold a secret are never quoted in an error.
 package config
 
 import (
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/tables"
@@ -30,6 +36,11 @@ type Config struct {
 	CopyConnections         int
 	ExportTimeout           time.Duration
 	CheckpointInterval      time.Duration
+	LogLevel                zerolog.Level
+	// File is the configuration file that was read, if any.
+	File string
+	// Warnings tell of input that was accepted but looks like a mistake.
+	Warnings []string
 }
 
 // Sink is the settings of one sink.

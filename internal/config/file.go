@@ -1,0 +1,166 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxFileBytes = 1 << 20
+
+func (l *loader) readFile(path string) error {
+	content, err := readText(path)
+	if err != nil {
+		return fmt.Errorf("cannot read the configuration file: %w", err)
+	}
+	// The decoder knows all of TOML's rules, but only the parser tells the line of a key.
+	var syntax *toml.DecodeError
+	if err := toml.Unmarshal(content, &map[string]any{}); errors.As(err, &syntax) {
+		line, column := syntax.Position()
+		return fmt.Errorf("%s line %d, column %d: %s; the file is TOML, with lines such as memory = \"256MiB\"",
+			path, line, column, strings.TrimPrefix(syntax.Error(), "toml: "))
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	f := &fileReader{loader: l, path: path}
+	for f.parser.Reset(content); l.err == nil && f.parser.NextExpression(); {
+		f.add(f.parser.Expression())
+	}
+	l.fail(path, f.parser.Error())
+	return l.err
+}
+
+// readText returns UTF-8 from a file that may begin with a byte order mark, as Windows tools write it.
+func readText(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	content, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxFileBytes+1), unicode.BOMOverride(transform.Nop)))
+	if offset, _ := file.Seek(0, io.SeekCurrent); max(offset, int64(len(content))) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB", path)
+	}
+	return content, err
+}
+
+type fileReader struct {
+	*loader
+	path   string
+	parser unstable.Parser
+	// sink is the table being read, or nil above the first.
+	sink section
+}
+
+func (f *fileReader) add(node *unstable.Node) {
+	key, origin := f.keyOf(node)
+	switch {
+	case node.Kind != unstable.KeyValue && key != "sink":
+		f.fail(origin, errors.New("unknown table: the only one is [[sink]], and the other keys stand above it with no heading"))
+	case node.Kind != unstable.KeyValue:
+		f.sink = f.addSink(origin)
+	case f.sink != nil:
+		f.set(f.sink, node)
+	case key == "sink":
+		f.addInlineSinks(node.Value(), origin)
+	default:
+		if _, known := defaults[key]; !known {
+			f.fail(origin, unknownKey(key, keysOf(defaults)))
+		}
+		f.set(f.top, node)
+	}
+}
+
+func (f *fileReader) keyOf(node *unstable.Node) (key, origin string) {
+	var parts []string
+	line := 0
+	for it := node.Key(); it.Next(); {
+		parts, line = append(parts, string(it.Node().Data)), f.parser.Shape(it.Node().Raw).Start.Line
+	}
+	written := strings.Join(parts, ".")
+	return normalKey(written), fmt.Sprintf("%s line %d: %s", f.path, line, written)
+}
+
+func (f *fileReader) addSink(origin string) section {
+	f.sinks = append(f.sinks, sinkSection{section{}, origin})
+	return f.sinks[len(f.sinks)-1].section
+}
+
+// addInlineSinks reads the value of the key sink: a URL, an inline table, or a list of these.
+func (f *fileReader) addInlineSinks(value *unstable.Node, origin string) {
+	switch value.Kind {
+	case unstable.Array:
+		if value.Child() == nil {
+			f.fail(origin, errors.New(`the list is empty: to only keep the feed, write sink = "none"`))
+		}
+		for it := value.Children(); it.Next(); {
+			f.addInlineSinks(it.Node(), origin)
+		}
+	case unstable.InlineTable:
+		sink := f.addSink(origin)
+		for it := value.Children(); it.Next(); {
+			f.set(sink, it.Node())
+		}
+	default:
+		f.addSink(origin)["url"] = setting{texts: []string{string(value.Data)}, origin: origin, expand: true}
+	}
+}
+
+func (f *fileReader) set(into section, pair *unstable.Node) {
+	key, origin := f.keyOf(pair)
+	if earlier, taken := into[key]; taken {
+		f.fail(origin, fmt.Errorf("it is already set (%s)", earlier.origin))
+	}
+	s := setting{origin: origin, expand: true}
+	add := func(value *unstable.Node) {
+		if value.Kind == unstable.Array || value.Kind == unstable.InlineTable {
+			f.fail(origin, errors.New("it takes a plain value, or a list of them"))
+		}
+		s.texts = append(s.texts, string(value.Data))
+	}
+	if value := pair.Value(); value.Kind == unstable.Array {
+		for it := value.Children(); it.Next(); {
+			add(it.Node())
+		}
+	} else {
+		add(value)
+	}
+	into[key] = s
+}
+
+var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+// expand replaces each ${NAME}, and reads $${ as ${. Any other dollar sign is itself, since passwords have them.
+// It works on parsed values, so a variable can never add a key to the file.
+func expand(text string, variables map[string]string) (string, error) {
+	var expanded strings.Builder
+	for {
+		before, rest, found := strings.Cut(text, "${")
+		if !found {
+			return expanded.String() + text, nil
+		}
+		if plain, escaped := strings.CutSuffix(before, "$"); escaped {
+			expanded.WriteString(plain + "${")
+			text = rest
+			continue
+		}
+		name, after, closed := strings.Cut(rest, "}")
+		if !closed || !variableName.MatchString(name) {
+			return "", errors.New("a variable is written ${NAME}, and $${ stands for a plain ${")
+		}
+		value, set := variables[name]
+		if !set {
+			return "", fmt.Errorf("the environment variable %s is not set", name)
+		}
+		expanded.WriteString(before + value)
+		text = after
+	}
+}
