@@ -58,42 +58,61 @@ func cutQuoted(dst, text []byte) (content, rest []byte, ok bool) {
 	return dst, nil, false
 }
 
+// maxDimensions is PostgreSQL's limit.
+const maxDimensions = 6
+
 // arrayOf writes each dimension as a JSON array, and drops the bounds.
 func arrayOf(convert converter) converter {
-	var element []byte
+	a := &arrayWriter{convert: convert}
 	return func(dst, text []byte) ([]byte, bool) {
 		start := bytes.IndexByte(text, '{')
 		if start < 0 {
 			return dst, false
 		}
-		depth, ok := 0, true
-		for text = text[start:]; ok && len(text) > 0; {
-			switch text[0] {
-			case '{':
-				dst, text, depth = append(dst, '['), text[1:], depth+1
-			case '}':
-				dst, text, depth = append(dst, ']'), text[1:], depth-1
-			case ',':
-				dst, text = append(dst, ','), text[1:]
-			case '"':
-				if element, text, ok = cutQuoted(element[:0], text); ok {
-					dst, ok = convert(dst, element)
-				}
-			default:
-				end := bytes.IndexAny(text, ",}")
-				if end < 0 {
-					return dst, false
-				}
-				if string(text[:end]) == "NULL" {
-					dst = append(dst, "null"...)
-				} else {
-					dst, ok = convert(dst, text[:end])
-				}
-				text = text[end:]
-			}
-		}
-		return dst, ok && depth == 0
+		dst, rest, ok := a.appendItem(dst, text[start:], 0)
+		return dst, ok && len(rest) == 0
 	}
+}
+
+type arrayWriter struct {
+	convert converter
+	element []byte
+}
+
+// appendItem writes the element or the braced list that starts text.
+func (a *arrayWriter) appendItem(dst, text []byte, depth int) (_, rest []byte, ok bool) {
+	if len(text) < 2 || depth > maxDimensions {
+		return dst, nil, false
+	}
+	switch text[0] {
+	case '{':
+		if dst = append(dst, '['); text[1] == '}' {
+			return append(dst, ']'), text[2:], true
+		}
+		for {
+			if dst, text, ok = a.appendItem(dst, text[1:], depth+1); !ok || len(text) == 0 {
+				return dst, nil, false
+			}
+			if text[0] != ',' {
+				return append(dst, ']'), text[1:], text[0] == '}'
+			}
+			dst = append(dst, ',')
+		}
+	case '"':
+		if a.element, rest, ok = cutQuoted(a.element[:0], text); ok {
+			dst, ok = a.convert(dst, a.element)
+		}
+		return dst, rest, ok
+	}
+	end := bytes.IndexAny(text, ",}")
+	if end <= 0 {
+		return dst, nil, false
+	}
+	if string(text[:end]) == "NULL" {
+		return append(dst, "null"...), text[end:], true
+	}
+	dst, ok = a.convert(dst, text[:end])
+	return dst, text[end:], ok
 }
 
 // appendHstore writes a string that holds a JSON object.
