@@ -1,0 +1,214 @@
+package kafka
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/walfeed/walfeed/sinks"
+)
+
+var optionNames = []string{
+	"compression", "partitions", "password", "replication_factor", "sasl",
+	"tls", "tls_ca_file", "tls_cert_file", "tls_key_file", "transaction_timeout", "username",
+}
+
+var (
+	codecs = map[string]kgo.CompressionCodec{
+		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
+		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+	}
+	validPrefix = regexp.MustCompile(`^[a-zA-Z0-9_-][a-zA-Z0-9._-]{0,149}$`)
+
+	errURL = errors.New("a Kafka sink's URL is kafka://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...]/PREFIX[?OPTION=VALUE], " +
+		"with any special character of the password percent-encoded")
+)
+
+const (
+	// brokersChoice leaves a new topic's setting to the broker.
+	brokersChoice = -1
+	// defaultTransactionTimeout is the most that a broker allows unless it is told otherwise.
+	defaultTransactionTimeout = 15 * time.Minute
+)
+
+// settings are a sink's URL and options, validated.
+type settings struct {
+	brokers []string
+	prefix  string
+
+	useTLS                    bool
+	caFile, certFile, keyFile string
+	sasl                      sasl.Mechanism
+
+	partitions  int32
+	replication int16
+	codec       kgo.CompressionCodec
+	// transactionTimeout is zero if the user chose none.
+	transactionTimeout time.Duration
+}
+
+func parseSettings(config sinks.Config) (*settings, error) {
+	s := &settings{}
+	options, err := s.parseURL(config.URL)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(options, config.Options)
+	for name := range options {
+		if !slices.Contains(optionNames, name) {
+			return nil, fmt.Errorf("a Kafka sink has no option %q: use one of %s", name, strings.Join(optionNames, ", "))
+		}
+	}
+	return s, errors.Join(s.parseTLS(options), s.parseSASL(options), s.parseTuning(options))
+}
+
+// parseURL returns the options in the URL. Its errors quote nothing, since any part may be a misplaced password.
+func (s *settings) parseURL(text string) (map[string]string, error) {
+	_, rest, found := strings.Cut(text, "://")
+	authority, path, _ := strings.Cut(rest, "/")
+	hosts := strings.LastIndexByte(authority, '@') + 1
+	// net/url takes one host only.
+	parsed, err := url.Parse("kafka://" + authority[:hosts] + "brokers/" + path)
+	if !found || err != nil || parsed.Fragment != "" {
+		return nil, errURL
+	}
+	for broker := range strings.SplitSeq(authority[hosts:], ",") {
+		host, port, err := net.SplitHostPort(broker)
+		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host == "" {
+			return nil, errURL
+		}
+		s.brokers = append(s.brokers, broker)
+	}
+	if s.prefix = parsed.Path[1:]; !validPrefix.MatchString(s.prefix) {
+		return nil, errors.New("a Kafka sink's URL ends in the prefix of its topics, as in kafka://localhost:9092/shop: " +
+			"use 1 to 150 letters, digits, dots, hyphens and underscores")
+	}
+	query, err := url.ParseQuery(parsed.RawQuery)
+	if err != nil {
+		return nil, errURL
+	}
+	options := map[string]string{}
+	if parsed.User != nil {
+		options["username"] = parsed.User.Username()
+		options["password"], _ = parsed.User.Password()
+	}
+	for name := range query {
+		options[name] = query.Get(name)
+	}
+	return options, nil
+}
+
+func (s *settings) parseTLS(options map[string]string) (err error) {
+	s.caFile, s.certFile, s.keyFile = options["tls_ca_file"], options["tls_cert_file"], options["tls_key_file"]
+	hasFiles := s.caFile != "" || s.certFile != ""
+	s.useTLS, err = strconv.ParseBool(cmp.Or(options["tls"], strconv.FormatBool(hasFiles)))
+	switch {
+	case err != nil:
+		return errors.New("the option tls must be true or false")
+	case (s.certFile == "") != (s.keyFile == ""):
+		return errors.New("the options tls_cert_file and tls_key_file go together: give both")
+	case hasFiles && !s.useTLS:
+		return errors.New("the option tls is false, yet there are files for TLS: remove one or the other")
+	}
+	return nil
+}
+
+func (s *settings) parseSASL(options map[string]string) error {
+	user, password := options["username"], options["password"]
+	switch mechanism := strings.ToLower(options["sasl"]); {
+	case mechanism == "" && user == "" && password == "":
+	case user == "" || password == "":
+		return errors.New("SASL needs both a username and a password: give them in the URL or as options")
+	case mechanism == "plain":
+		s.sasl = plain.Auth{User: user, Pass: password}.AsMechanism()
+	case mechanism == "scram-sha-256":
+		s.sasl = scram.Auth{User: user, Pass: password}.AsSha256Mechanism()
+	case mechanism == "scram-sha-512":
+		s.sasl = scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
+	default:
+		return errors.New("a username needs the option sasl: use plain, scram-sha-256 or scram-sha-512")
+	}
+	return nil
+}
+
+func (s *settings) parseTuning(options map[string]string) error {
+	count := func(name string) (int64, error) {
+		if options[name] == "" {
+			return brokersChoice, nil
+		}
+		n, err := strconv.ParseInt(options[name], 10, 16)
+		if err != nil || n < 1 {
+			return 0, fmt.Errorf("the option %s must be a number from 1 to %d", name, math.MaxInt16)
+		}
+		return n, nil
+	}
+	partitions, partitionsErr := count("partitions")
+	replication, replicationErr := count("replication_factor")
+	s.partitions, s.replication = int32(partitions), int16(replication)
+
+	var known bool
+	if s.codec, known = codecs[cmp.Or(options["compression"], "lz4")]; !known {
+		return fmt.Errorf("the option compression must be one of %s", strings.Join(slices.Sorted(maps.Keys(codecs)), ", "))
+	}
+	if text := options["transaction_timeout"]; text != "" {
+		timeout, err := time.ParseDuration(text)
+		if err != nil || timeout < time.Second || timeout.Milliseconds() > math.MaxInt32 {
+			return errors.New("the option transaction_timeout must be a duration from 1s to 596h, such as 15m")
+		}
+		s.transactionTimeout = timeout
+	}
+	return errors.Join(partitionsErr, replicationErr)
+}
+
+// connectOptions reads the files for TLS, so each reconnection picks up renewed certificates.
+func (s *settings) connectOptions() ([]kgo.Opt, error) {
+	options := []kgo.Opt{
+		kgo.SeedBrokers(s.brokers...),
+		kgo.ClientID("walfeed"),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.MetadataMinAge(100 * time.Millisecond), // a new topic is needed at once
+		kgo.RequestRetries(4),                      // walfeed retries too, and reports why
+		kgo.DisableClientMetrics(),
+	}
+	if s.sasl != nil {
+		options = append(options, kgo.SASL(s.sasl))
+	}
+	if !s.useTLS {
+		return options, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if s.caFile != "" {
+		certificates, err := os.ReadFile(s.caFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading tls_ca_file: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(certificates) {
+			return nil, fmt.Errorf("tls_ca_file %s holds no certificate: give one in PEM form", s.caFile)
+		}
+	}
+	if s.certFile != "" {
+		certificate, err := tls.LoadX509KeyPair(s.certFile, s.keyFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading tls_cert_file and tls_key_file: %w", err)
+		}
+		config.Certificates = []tls.Certificate{certificate}
+	}
+	return append(options, kgo.DialTLSConfig(config)), nil
+}
