@@ -24,6 +24,7 @@ const (
 
 const (
 	heapOpMask       = 0x70
+	heap2Visible     = 0x40
 	heap2MultiInsert = 0x50
 
 	insertLastInMulti = 1 << 1
@@ -52,6 +53,11 @@ func (r *Record) HeapOp() HeapOp {
 		return HeapMultiInsert
 	}
 	return HeapNone
+}
+
+// MarksVisible reports whether the record only sets a page's all-visible bit, which needs no image of the page.
+func (r *Record) MarksVisible() bool {
+	return r.Manager == ManagerHeap2 && r.Info&heapOpMask == heap2Visible
 }
 
 // RowChange is the main data of a record that changes rows. The page is that of Blocks[0], whose data holds

@@ -1,0 +1,185 @@
+package decoder
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/walfeed/walfeed/internal/catalog"
+	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/heap"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/pgtext"
+	"github.com/walfeed/walfeed/internal/wal"
+	"github.com/walfeed/walfeed/reorder"
+)
+
+var le = binary.LittleEndian
+
+func oidOf(stored []byte) pg.OID { return pg.OID(le.Uint32(stored)) }
+
+// rowWriter turns tuples into the feed's row records.
+type rowWriter struct {
+	printer   *pgtext.Printer
+	detoaster heap.Detoaster
+	values    [][]byte
+	// old is where each value of the old row lies in the output; empty for a column without one.
+	old       []span
+	unchanged []byte
+}
+
+type span struct{ start, end int }
+
+func newRowWriter(dialect *catalog.Dialect) (*rowWriter, error) {
+	printer, err := pgtext.NewPrinter(dialect.Major, dialect.Encoding)
+	return &rowWriter{printer: printer}, err
+}
+
+var (
+	errNoChunks = errors.New("its out-of-line value is not in the WAL")
+	errTooLarge = fmt.Errorf("it takes more than %d GiB as JSON", feed.MaxRecord>>30)
+)
+
+// append adds one row's record to dst. tuple is the new row as it is logged.
+func (w *rowWriter) append(dst []byte, t *reorder.Txn, r *catalog.Relation, kind feed.Kind, change *wal.RowChange, tuple []byte) (_ []byte, err error) {
+	start := len(dst)
+	dst = feed.StartRow(dst)
+	oldStart := len(dst)
+	if w.old = w.old[:0]; change.Old != nil {
+		if dst, err = w.appendOld(dst, r, change); err != nil {
+			return nil, err
+		}
+	}
+	newStart := len(dst)
+	if w.unchanged = w.unchanged[:0]; kind != feed.Delete {
+		if dst, err = w.appendNew(dst, t, r, kind, tuple); err != nil {
+			return nil, err
+		}
+	}
+	newEnd := len(dst)
+	if len(w.unchanged) > 0 {
+		dst = append(append(append(dst, '['), w.unchanged[1:]...), ']')
+	}
+	if len(dst)-start > feed.MaxRecord {
+		return nil, errTooLarge
+	}
+	feed.FinishRow(dst[start:], kind, r.Shape.ID, newStart-oldStart, newEnd-newStart)
+	return dst, nil
+}
+
+// split finds the tuple's attributes, and returns how many it stores.
+func (w *rowWriter) split(r *catalog.Relation, logged []byte) (int, error) {
+	tuple, err := heap.ParseLogged(logged)
+	if err != nil {
+		return 0, err
+	}
+	if tuple.Natts > len(r.Layouts) {
+		return 0, fmt.Errorf("the row has %d attributes, and its table %d", tuple.Natts, len(r.Layouts))
+	}
+	w.values = slices.Grow(w.values[:0], len(r.Layouts))[:len(r.Layouts)]
+	return tuple.Natts, tuple.Split(r.Layouts, w.values)
+}
+
+// appendOld writes a logged key or row. A key has NULL in every other column, and none in its own.
+// The server has already brought out-of-line values inline.
+func (w *rowWriter) appendOld(dst []byte, r *catalog.Relation, change *wal.RowChange) ([]byte, error) {
+	stored, err := w.split(r, change.Old)
+	if err != nil {
+		return nil, err
+	}
+	start := len(dst)
+	for i := range r.Columns {
+		column, from := &r.Columns[i], len(dst)
+		switch value := w.values[column.Index]; {
+		case value != nil:
+			if dst, err = w.appendInline(append(dst, column.Key...), column, value); err != nil {
+				return nil, columnError(r, i, err)
+			}
+			w.old = append(w.old, span{from + len(column.Key), len(dst)})
+			continue
+		case change.OldIsWhole:
+			dst = appendAbsent(dst, column, stored)
+		}
+		w.old = append(w.old, span{})
+	}
+	return closeObject(dst, start), nil
+}
+
+func (w *rowWriter) appendNew(dst []byte, t *reorder.Txn, r *catalog.Relation, kind feed.Kind, logged []byte) ([]byte, error) {
+	stored, err := w.split(r, logged)
+	if err != nil {
+		return nil, err
+	}
+	start := len(dst)
+	for i := range r.Columns {
+		column := &r.Columns[i]
+		switch value := w.values[column.Index]; {
+		case value == nil:
+			dst = appendAbsent(dst, column, stored)
+		case !column.Varlena:
+			dst, err = w.printer.AppendJSON(append(dst, column.Key...), column.Codec, value)
+		default:
+			if pointer, external := heap.External(value); external {
+				dst, err = w.appendExternal(dst, t, r, i, kind, pointer)
+			} else {
+				dst, err = w.appendInline(append(dst, column.Key...), column, value)
+			}
+		}
+		if err != nil {
+			return nil, columnError(r, i, err)
+		}
+	}
+	return closeObject(dst, start), nil
+}
+
+func (w *rowWriter) appendInline(dst []byte, column *catalog.Column, value []byte) (_ []byte, err error) {
+	if column.Varlena {
+		if value, err = w.detoaster.Inline(value); err != nil {
+			return nil, err
+		}
+	}
+	return w.printer.AppendJSON(dst, column.Codec, value)
+}
+
+// appendExternal writes the i-th column from its chunks. Without any, an update has left the value alone.
+func (w *rowWriter) appendExternal(dst []byte, t *reorder.Txn, r *catalog.Relation, i int, kind feed.Kind, pointer heap.ToastPointer) ([]byte, error) {
+	column := &r.Columns[i]
+	if chunks, written := t.Chunks(pointer.Relation, pointer.Value); written {
+		payload, err := w.detoaster.Assembled(pointer, chunks)
+		if err != nil {
+			return nil, err
+		}
+		return w.printer.AppendJSON(append(dst, column.Key...), column.Codec, payload)
+	}
+	if kind != feed.Update {
+		return nil, errNoChunks
+	}
+	if len(w.old) > 0 && w.old[i].end > 0 {
+		return append(append(dst, column.Key...), dst[w.old[i].start:w.old[i].end]...), nil
+	}
+	w.unchanged = append(w.unchanged, column.Key[:len(column.Key)-1]...)
+	return dst, nil
+}
+
+// appendAbsent writes a column that the tuple has no bytes for, of which it stores the given number.
+func appendAbsent(dst []byte, column *catalog.Column, stored int) []byte {
+	dst = append(dst, column.Key...)
+	if column.Index >= stored && column.Missing != nil {
+		return append(dst, column.Missing...)
+	}
+	return append(dst, "null"...)
+}
+
+// closeObject makes an object of the members from start on, each of which opens with a comma.
+func closeObject(dst []byte, start int) []byte {
+	if len(dst) == start {
+		return append(dst, "{}"...)
+	}
+	dst[start] = '{'
+	return append(dst, '}')
+}
+
+func columnError(r *catalog.Relation, i int, cause error) error {
+	return fmt.Errorf("column %q: %w", r.Table.Columns[i].Name, cause)
+}

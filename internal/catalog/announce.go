@@ -1,0 +1,202 @@
+package catalog
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/sinks"
+)
+
+// Announce compares each table that the transaction has affected with what readers last heard of it, and
+// queues the differences for Announced. Call it between statements: before a row, a message or the commit.
+func (t *Txn) Announce(xid pg.XID) { t.announce(xid, 0) }
+
+// AnnounceLast is Announce before the commit. It looks again at the tables announced earlier,
+// since others may have changed them, or their types, in the meantime.
+func (t *Txn) AnnounceLast() {
+	for _, oid := range slices.Sorted(maps.Keys(t.notes)) {
+		if last := t.notes[oid].lastAnnounced(); last != nil && last.generation != t.catalog.generation {
+			t.unannounced.add(oid)
+		}
+	}
+	t.announce(t.top, 0)
+}
+
+// Announced returns the queued changes, once each, and the first failure to work one out.
+func (t *Txn) Announced() ([]feed.SchemaChange, error) {
+	changes, err := t.outbox, t.failure
+	t.outbox, t.failure = nil, nil
+	return changes, err
+}
+
+func (t *Txn) announce(xid pg.XID, except pg.OID) {
+	if t.settle(); len(t.unannounced.list) == 0 {
+		return
+	}
+	t.touch()
+	own, committed := t.catalog.view(t.top), t.catalog.view(0)
+	defer own.release()
+	defer committed.release()
+	for _, oid := range t.unannounced.take() {
+		if oid == except {
+			t.unannounced.add(oid)
+			continue
+		}
+		change, err := t.compare(oid, own, committed)
+		if err != nil && t.failure == nil {
+			t.failure = fmt.Errorf("the change to the table with OID %d cannot be described: %w", oid, err)
+		}
+		if err == nil && change != nil {
+			told := &note{kind: noteAnnounced, xid: xid, generation: t.catalog.generation}
+			if change.Action != sinks.ActionDrop {
+				told.shape = withoutFills(change.Table)
+			}
+			t.note(oid, told)
+			t.outbox = append(t.outbox, *change)
+		}
+	}
+}
+
+func (n *note) lastAnnounced() *note {
+	for n != nil && n.kind != noteAnnounced {
+		n = n.prior
+	}
+	return n
+}
+
+// since reports whether there is a note of a kind after the last announcement.
+func (n *note) since(k noteKind) bool {
+	for n != nil && n.kind != noteAnnounced && n.kind != k {
+		n = n.prior
+	}
+	return n != nil && n.kind == k
+}
+
+// shapeOf returns nil for anything but a user table.
+func (v *view) shapeOf(oid pg.OID) (*sinks.Table, error) {
+	c := get[*class](v, classKey(oid))
+	if !c.isUserTable() {
+		return nil, nil
+	}
+	s := &resolver{view: v}
+	return s.table(c), s.err
+}
+
+func sameShape(a, b *sinks.Table) bool { return bytes.Equal(feed.EncodeTable(a), feed.EncodeTable(b)) }
+
+func (t *Txn) compare(oid pg.OID, own, committed *view) (*feed.SchemaChange, error) {
+	now, err := own.shapeOf(oid)
+	if err != nil {
+		return nil, err
+	}
+	notes := t.notes[oid]
+	last, rewritten := notes.lastAnnounced(), notes.since(noteRowsRewritten)
+	if last != nil && !rewritten && sameShape(last.shape, now) {
+		return nil, nil
+	}
+	var before *sinks.Table
+	// A table that the transaction changed only through a type is not locked, so readers may have heard more of it.
+	if last != nil && (t.direct.has(oid) || last.generation == t.catalog.generation) {
+		before = last.shape
+	} else if before, err = committed.shapeOf(oid); err != nil {
+		return nil, err
+	}
+	switch {
+	case before == nil && now == nil:
+		return nil, nil
+	case before == nil:
+		return &feed.SchemaChange{Action: sinks.ActionCreate, Table: now, Rewritten: rewritten}, nil
+	case now == nil:
+		return &feed.SchemaChange{Action: sinks.ActionDrop, Table: before}, nil
+	case !rewritten && sameShape(before, now):
+		return nil, nil
+	}
+	s := &resolver{view: own}
+	rewritten = s.compareColumns(before, now, notes.since(noteRewriteBegan)) || rewritten || typesReadDifferently(before, now)
+	return &feed.SchemaChange{Action: sinks.ActionAlter, Table: now, Previous: before, Rewritten: rewritten}, s.err
+}
+
+// compareColumns gives the new columns their fill, and reports whether old rows read differently beyond that.
+func (s *resolver) compareColumns(before, now *sinks.Table, heapReplaced bool) (rewritten bool) {
+	for i := range now.Columns {
+		column := &now.Columns[i]
+		k := key{kindAttribute, int16(column.Number), now.OID}
+		a := need[attribute](s, k)
+		was := slices.IndexFunc(before.Columns, func(c sinks.Column) bool { return c.Number == column.Number })
+		if was >= 0 {
+			rewritten = rewritten || before.Columns[was].Type != column.Type && s.retypeShows(a, heapReplaced)
+			continue
+		}
+		// CLUSTER, later in the transaction, moves the value into the rows and forgets it.
+		for _, v := range s.rows[k] {
+			if earlier := v.row.(*attribute); earlier.missing != "" && (earlier.typ == a.typ || !heapReplaced) {
+				column.Fill = s.missing(earlier)
+			}
+		}
+		rewritten = rewritten || heapReplaced && column.Fill == nil && (a.hasDefault || a.identity != 0)
+	}
+	return rewritten
+}
+
+// retypeShows reports whether a change of type alters how stored values read. Even one that keeps
+// their bytes can, as from timestamp to timestamptz.
+func (s *resolver) retypeShows(a *attribute, heapReplaced bool) bool {
+	for _, v := range s.rows[a.key()] {
+		earlier := v.row.(*attribute)
+		if earlier.typ == a.typ && earlier.modifier == a.modifier {
+			continue
+		}
+		if heapReplaced || s.textForm(earlier.typ) != s.textForm(a.typ) {
+			return true
+		}
+	}
+	return false
+}
+
+// textForm is the same for types that print the same bytes alike.
+func (s *resolver) textForm(oid pg.OID) string {
+	t := get[*typeRow](s.view, typeKey(oid))
+	if t == nil {
+		return ""
+	}
+	switch output := s.output(t); output {
+	case "varcharout", "bpcharout":
+		return "textout"
+	case "varbit_out":
+		return "bit_out"
+	default:
+		return output
+	}
+}
+
+// typesReadDifferently reports whether an enum label was renamed, or a composite gained or lost a field.
+func typesReadDifferently(before, now *sinks.Table) bool {
+	for _, was := range before.Types {
+		i := slices.IndexFunc(now.Types, func(t sinks.Type) bool { return t.OID == was.OID })
+		if i < 0 {
+			continue
+		}
+		is := now.Types[i]
+		if !slices.EqualFunc(was.Fields, is.Fields, func(a, b sinks.Column) bool { return a.Number == b.Number }) {
+			return true
+		}
+		for j, oid := range was.LabelOIDs {
+			if k := slices.Index(is.LabelOIDs, oid); k >= 0 && is.Labels[k] != was.Labels[j] {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func withoutFills(t *sinks.Table) *sinks.Table {
+	columns := slices.Clone(t.Columns)
+	for i := range columns {
+		columns[i].Fill = nil
+	}
+	return t.WithColumns(columns)
+}

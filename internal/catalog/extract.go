@@ -1,0 +1,106 @@
+package catalog
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"github.com/walfeed/walfeed/internal/heap"
+	"github.com/walfeed/walfeed/internal/wire"
+)
+
+// The types of the catalog columns that are read.
+const (
+	typeBool       = 16
+	typeChar       = 18
+	typeName       = 19
+	typeInt2Vector = 22
+	typeText       = 25
+	typeFloat4     = 700
+	typeAnyArray   = 2277
+)
+
+// extractor finds the columns that matter in one catalog's tuples, whose layout differs in each major.
+type extractor struct {
+	columns []SystemColumn
+	layouts []heap.Layout
+	wanted  []int
+	values  [][]byte
+}
+
+func newExtractor(dialect *Dialect, table *systemTable) (extractor, error) {
+	e := extractor{columns: dialect.Columns[table.name]}
+	for _, name := range table.columns {
+		i := slices.IndexFunc(e.columns, func(c SystemColumn) bool { return c.Name == name })
+		if i < 0 {
+			return e, fmt.Errorf("this server's %s has no column %s: walfeed needs an unmodified PostgreSQL", table.name, name)
+		}
+		e.wanted = append(e.wanted, i)
+	}
+	for _, column := range e.columns[:slices.Max(e.wanted)+1] {
+		e.layouts = append(e.layouts, heap.Layout{Len: column.Length, Align: column.Align})
+	}
+	e.values = make([][]byte, len(e.layouts))
+	return e, nil
+}
+
+// extract turns a logged tuple into a version, without xids. It returns nil for a row that does not matter.
+func (c *Catalog) extract(k kind, logged []byte) (*version, error) {
+	e := &c.extractor[k]
+	tuple, err := heap.ParseLogged(logged)
+	if err == nil {
+		err = tuple.Split(e.layouts, e.values)
+	}
+	if err != nil {
+		return nil, err
+	}
+	encoded := make([]byte, 0, 96)
+	for _, i := range e.wanted {
+		value, err := c.fieldOf(e.columns[i], e.values[i])
+		if err != nil {
+			return nil, err
+		}
+		encoded = wire.AppendBytes(encoded, value)
+	}
+	if row := parseRow(k, encoded); row != nil {
+		return &version{encoded: encoded, row: row}, nil
+	}
+	return nil, nil
+}
+
+func (c *Catalog) fieldOf(column SystemColumn, stored []byte) ([]byte, error) {
+	switch {
+	case stored == nil:
+		return nil, nil
+	case column.Type == typeName:
+		name, _, _ := bytes.Cut(stored, []byte{0})
+		return c.UTF8(name), nil
+	case column.Length != heap.Varlena:
+		return stored, nil
+	case column.Type == typeText:
+		// Only a function's symbol is read, and a text too long to be stored plainly is a function's body.
+		symbol, _ := heap.Uncompressed(stored)
+		return symbol, nil
+	}
+	payload, err := c.detoaster.Inline(stored)
+	if column.Type == typeAnyArray {
+		payload = append([]byte{missingStored}, payload...)
+	}
+	return payload, err
+}
+
+// UTF8 converts a name. One that has no form in UTF-8 must not stop the feed, so its odd bytes are spelled out.
+func (c *Catalog) UTF8(name []byte) []byte {
+	if text, err := c.printer.AppendUTF8(nil, name); err == nil {
+		return text
+	}
+	var text []byte
+	for _, b := range name {
+		if b < 0x80 {
+			text = append(text, b)
+		} else {
+			text = fmt.Appendf(text, `\x%02x`, b)
+		}
+	}
+	return text
+}

@@ -1,0 +1,173 @@
+package catalog
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+
+	"github.com/walfeed/walfeed/internal/jsontext"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/pgtext"
+)
+
+// missingValue is attmissingval: the value of a column in rows older than it, in an array of one.
+// It is empty for none, and else opens with a byte that says its form.
+type missingValue string
+
+const (
+	// missingStored is the array as the WAL has it.
+	missingStored = 's'
+	// missingPrinted is the array's text, which is all that SQL can give.
+	missingPrinted = 'p'
+	// missingLasting is the element's text, respelled so that it stays true when its type changes.
+	missingLasting = 'l'
+)
+
+// missing returns an attribute's missing value as JSON, or nil.
+func (s *resolver) missing(a *attribute) []byte {
+	if a.missing == "" || s.err != nil {
+		return nil
+	}
+	t := s.printable(a.typ)
+	codec, value := pgtext.Compile(t), string(a.missing[1:])
+	if a.missing[0] == missingStored {
+		text, err := s.printer.AppendSoleElement(nil, codec, []byte(value))
+		s.err = cmp.Or(s.err, err)
+		return text
+	}
+	text := respelling{}.value(value, t)
+	switch kind := codec.Kind(); {
+	case kind == pgtext.KindBool:
+		return strconv.AppendBool(nil, text == "t")
+	case kind == pgtext.KindInteger, kind == pgtext.KindFloat && !strings.ContainsAny(text, "NI"):
+		return []byte(text)
+	}
+	return jsontext.AppendString(nil, []byte(text))
+}
+
+// lasting turns a missingPrinted value into a missingLasting one.
+func (s *resolver) lasting(a *attribute) missingValue {
+	element, _, _ := cutLiteral(strings.TrimPrefix(string(a.missing[1:]), "{"), "}")
+	return missingValue(string(missingLasting) + respelling{toLasting: true}.value(element, s.printable(a.typ)))
+}
+
+// respelling converts between a value's text and its lasting form, in which an enum label is its OID
+// and a composite has a field for each attribute, dropped or not.
+type respelling struct{ toLasting bool }
+
+func (r respelling) value(text string, t *pgtext.Type) string {
+	switch {
+	case !canChange(t):
+		return text
+	case t.Labels != nil:
+		return r.label(text, t.Labels)
+	case t.Output == "record_out":
+		return r.record(text, t.Fields)
+	case t.Output == "array_out":
+		return r.array(text, t.Element)
+	case t.Output == "range_out":
+		return r.ranges(text, t.Element)
+	}
+	return r.ranges(text, t.Element.Element)
+}
+
+func canChange(t *pgtext.Type) bool {
+	return t != nil && (t.Labels != nil || t.Output == "record_out" || canChange(t.Element))
+}
+
+func (r respelling) label(text string, labels map[pg.OID]string) string {
+	for oid, label := range labels {
+		if number := strconv.FormatUint(uint64(oid), 10); r.toLasting && label == text {
+			return number
+		} else if !r.toLasting && number == text {
+			return label
+		}
+	}
+	return text
+}
+
+func (r respelling) record(text string, fields []pgtext.Field) string {
+	var out []string
+	rest := strings.TrimPrefix(text, "(")
+	for _, field := range fields {
+		item, quoted := "", false
+		if rest != "" && (field.Type != nil || !r.toLasting) {
+			item, quoted, rest = cutLiteral(rest, ",)")
+			rest = rest[min(1, len(rest)):]
+		}
+		if field.Type != nil && (item != "" || quoted) {
+			out = append(out, quoteLiteral(r.value(item, field.Type), "(),", true))
+		} else if field.Type != nil || r.toLasting {
+			out = append(out, "")
+		}
+	}
+	return "(" + strings.Join(out, ",") + ")"
+}
+
+func (r respelling) array(text string, element *pgtext.Type) string {
+	start := max(strings.IndexByte(text, '{'), 0)
+	out, rest := text[:start], text[start:]
+	for rest != "" {
+		if strings.IndexByte("{},", rest[0]) >= 0 {
+			out, rest = out+rest[:1], rest[1:]
+			continue
+		}
+		item, quoted, after := cutLiteral(rest, "},")
+		if quoted || item != "NULL" {
+			if item = r.value(item, element); strings.EqualFold(item, "null") {
+				item = `"` + item + `"`
+			} else {
+				item = quoteLiteral(item, "{},", false)
+			}
+		}
+		out, rest = out+item, after
+	}
+	return out
+}
+
+// ranges respells the bounds of a range or of a multirange.
+func (r respelling) ranges(text string, subtype *pgtext.Type) string {
+	out, rest, inside := "", text, false
+	for rest != "" {
+		if c := rest[0]; !inside || strings.IndexByte(",)]", c) >= 0 {
+			inside = c == '[' || c == '(' || inside && c == ','
+			out, rest = out+rest[:1], rest[1:]
+			continue
+		}
+		item, _, after := cutLiteral(rest, ",)]")
+		out, rest = out+quoteLiteral(r.value(item, subtype), "()[],", true), after
+	}
+	return out
+}
+
+// cutLiteral reads one element of a container's text, up to one of the given bytes outside quotes.
+func cutLiteral(text, ends string) (item string, quoted bool, rest string) {
+	var out []byte
+	inQuotes := false
+	for i := 0; i < len(text); i++ {
+		switch c, hasNext := text[i], i+1 < len(text); {
+		case hasNext && (c == '\\' || inQuotes && c == '"' && text[i+1] == '"'):
+			i++
+			out = append(out, text[i])
+		case c == '"':
+			inQuotes, quoted = !inQuotes, true
+		case !inQuotes && strings.IndexByte(ends, c) >= 0:
+			return string(out), quoted, text[i:]
+		default:
+			out = append(out, c)
+		}
+	}
+	return string(out), quoted, ""
+}
+
+// quoteLiteral quotes an element if it needs it. Arrays escape a quote with a backslash, and the others by doubling it.
+func quoteLiteral(item, special string, doubling bool) string {
+	if item != "" && !strings.ContainsAny(item, special+"\"\\ \t\n\r\v\f") {
+		return item
+	}
+	quote := `\"`
+	if doubling {
+		quote = `""`
+	}
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, quote).Replace(item) + `"`
+}

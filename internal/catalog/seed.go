@@ -1,0 +1,236 @@
+package catalog
+
+import (
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/walfeed/walfeed/internal/heap"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/wal"
+	"github.com/walfeed/walfeed/internal/wire"
+	"github.com/walfeed/walfeed/snapbuild"
+)
+
+// Query runs SQL statements and returns the rows of each as text, in which NULL is empty.
+// Its session must print values by the rules of the feed, and have an empty search path.
+type Query func(statements ...string) ([][][]string, error)
+
+func number[T wire.Unsigned](text string) T {
+	n, _ := strconv.ParseInt(text, 10, 64) // the server printed it
+	return T(n)
+}
+
+func catalogOIDs() string {
+	var oids []string
+	for _, table := range systemTables {
+		oids = append(oids, fmt.Sprint(table.oid))
+	}
+	return strings.Join(oids, ",")
+}
+
+// ReadDialect asks the server what is fixed for its database.
+func ReadDialect(query Query) (*Dialect, error) {
+	results, err := query(
+		`select current_setting('server_version_num')::int / 10000, current_setting('server_encoding'), oid, current_setting('block_size')
+		 from pg_database where datname = current_database()`,
+		`select word from pg_get_keywords() where catcode <> 'U'`,
+		`select attrelid::regclass, attname, atttypid, attlen, attalign from pg_attribute
+		 where attrelid in (`+catalogOIDs()+`) and attnum > 0 order by attrelid, attnum`)
+	if err != nil {
+		return nil, err
+	}
+	about := results[0][0]
+	d := &Dialect{
+		Major: number[int](about[0]), Encoding: about[1], Database: number[pg.OID](about[2]), PageSize: number[int](about[3]),
+		Keywords: slices.Concat(results[1]...), Columns: map[string][]SystemColumn{},
+	}
+	slices.Sort(d.Keywords)
+	for _, row := range results[2] {
+		column := SystemColumn{row[1], number[pg.OID](row[2]), int16(number[int](row[3])), heap.AlignOf(row[4][0])}
+		d.Columns[row[0]] = append(d.Columns[row[0]], column)
+	}
+	return d, nil
+}
+
+// Files says where the catalogs are stored at one moment. It can be compared.
+type Files struct {
+	tablespace, origins pg.OID
+	numbers             [kinds]pg.OID
+}
+
+// ReadFiles asks where the catalogs are now, whatever the session's snapshot.
+func ReadFiles(query Query) (Files, error) {
+	results, err := query(fmt.Sprintf(
+		`select dattablespace, pg_relation_filenode(%d), pg_relation_filenode(c) from pg_database, unnest(array[%s]) with ordinality u (c, n)
+		 where datname = current_database() order by n`, originsCatalog, catalogOIDs()))
+	if err != nil {
+		return Files{}, err
+	}
+	var files Files
+	for k, row := range results[0] {
+		files.tablespace, files.origins, files.numbers[k] = number[pg.OID](row[0]), number[pg.OID](row[1]), number[pg.OID](row[2])
+	}
+	return files, nil
+}
+
+// Read reads the catalogs under the session's snapshot, which is the builder's base. The files must have stayed
+// the same from before the fence was taken until after this returns.
+func Read(query Query, dialect *Dialect, files Files, builder *snapbuild.Builder) (*Catalog, error) {
+	c, err := newCatalog(dialect, builder)
+	if err != nil {
+		return nil, err
+	}
+	c.unsaved.dialect, c.tablespace = true, files.tablespace
+	for k, file := range files.numbers {
+		c.watched[fileKey{0, file}] = kind(k)
+	}
+	results, err := query(`select roident, roname from pg_replication_origin`)
+	if err != nil {
+		return nil, err
+	}
+	c.origins = origins{files.origins, map[wal.OriginID]string{}}
+	for _, row := range results[0] {
+		c.origins.Names[number[wal.OriginID](row[0])] = row[1]
+	}
+	return c, c.seed(query, [kinds]string{
+		kindClass: "true", kindAttribute: "attnum > 0 and attrelid in (select oid from pg_class where relkind not in ('i', 'I', 'S'))",
+		kindType: "true", kindEnum: "true", kindRange: "true", kindNamespace: "true",
+		kindIndex: "indisprimary or indisreplident", kindInherits: "true", kindProc: fmt.Sprint("prorettype = ", typeCString),
+	})
+}
+
+// neededTypes lists the types that the columns of the table %d are built from.
+const neededTypes = `with recursive needed (oid) as (
+	  select atttypid from pg_attribute where attrelid = %d and attnum > 0
+	union
+	  select part from needed join pg_type t using (oid), lateral (
+	    select t.typelem union all select t.typbasetype
+	    union all select atttypid from pg_attribute where attrelid = t.typrelid and attnum > 0
+	    union all select unnest(array[rngtypid, rngsubtype, rngmultitypid]) from pg_range
+	      where t.typtype in ('r', 'm') and t.oid in (rngtypid, rngmultitypid)) parts (part)
+	), family (oid) as (
+	  select %[1]d::oid union select inhparent from family join pg_inherits on inhrelid = oid
+	)
+	select (select array_agg(oid) from needed), (select array_agg(oid) from family),
+	  array(select typrelid from pg_type where oid = any (array(select oid from needed)) union select %[1]d)`
+
+// ReadTable reads one table's shape under the session's snapshot. It returns nil if there is no such user table.
+func ReadTable(query Query, dialect *Dialect, oid pg.OID) (*Relation, error) {
+	c, err := newCatalog(dialect, snapbuild.New(0))
+	if err != nil {
+		return nil, err
+	}
+	results, err := query(fmt.Sprintf(neededTypes, oid))
+	if err != nil {
+		return nil, err
+	}
+	among := func(list string) string { return " = any ('{" + strings.Trim(list, "{}") + "}'::oid[])" }
+	types, family, composites := among(results[0][0][0]), among(results[0][0][1]), among(results[0][0][2])
+	classes := "oid" + family + " or oid" + composites
+	err = c.seed(query, [kinds]string{
+		kindClass: classes, kindAttribute: "attnum > 0 and attrelid" + composites, kindType: "oid" + types,
+		kindEnum: "enumtypid" + types, kindRange: "rngtypid" + types, kindInherits: "inhrelid" + family,
+		kindNamespace: "oid in (select relnamespace from pg_class where " + classes + " union select typnamespace from pg_type where oid" + types + ")",
+		kindIndex:     fmt.Sprint("indrelid = ", oid), kindProc: "oid in (select typoutput::oid from pg_type where oid" + types + ")",
+	})
+	if err != nil || len(c.rows[classKey(oid)]) == 0 {
+		return nil, err
+	}
+	r, err := c.ByOID(oid, nil)
+	if err != nil || r.Role != RoleTable {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (c *Catalog) seed(query Query, conditions [kinds]string) error {
+	var statements []string
+	for k, table := range systemTables {
+		var columns []string
+		for _, i := range c.extractor[k].wanted {
+			columns = append(columns, selection(c.extractor[k].columns[i]))
+		}
+		statements = append(statements, fmt.Sprintf("select %s from %s where %s", strings.Join(columns, ", "), table.name, conditions[k]))
+	}
+	results, err := query(statements...)
+	if err != nil {
+		return err
+	}
+	for k, rows := range results {
+		e := &c.extractor[k]
+		for _, texts := range rows {
+			var encoded []byte
+			for n, i := range e.wanted {
+				encoded = wire.AppendBytes(encoded, storedForm(e.columns[i], texts[n]))
+			}
+			if row := parseRow(kind(k), encoded); row != nil {
+				c.addVersion(&version{encoded: encoded, row: row})
+			}
+		}
+	}
+	return c.respellMissingValues()
+}
+
+// oidAliases are the reg* types, whose values the feed gives as OIDs.
+var oidAliases = []string{
+	"regclass", "regcollation", "regconfig", "regdictionary", "regnamespace", "regoper", "regoperator",
+	"regproc", "regprocedure", "regrole", "regtype",
+}
+
+func selection(column SystemColumn) string {
+	const typeRegproc = 24
+	switch column.Type {
+	case typeRegproc:
+		return column.Name + "::oid"
+	case typeAnyArray:
+		choice := "case atttypid"
+		for _, alias := range oidAliases {
+			choice += fmt.Sprintf(" when '%s'::regtype then attmissingval::text::%[1]s[]::oid[]::text", alias)
+		}
+		return choice + " else attmissingval::text end"
+	}
+	return column.Name
+}
+
+// storedForm turns a column's text into its field.
+func storedForm(column SystemColumn, text string) []byte {
+	le := binary.LittleEndian
+	switch {
+	case text == "" || column.Type == typeName || column.Type == typeText || column.Type == typeChar:
+		return []byte(text)
+	case column.Type == typeBool:
+		return wire.AppendBool(nil, text == "t")
+	case column.Type == typeAnyArray:
+		return append([]byte{missingPrinted}, text...)
+	case column.Type == typeFloat4:
+		value, _ := strconv.ParseFloat(text, 32)
+		return le.AppendUint32(nil, math.Float32bits(float32(value)))
+	case column.Type == typeInt2Vector:
+		vector := make([]byte, vectorHeader)
+		for element := range strings.FieldsSeq(text) {
+			vector = le.AppendUint16(vector, number[uint16](element))
+		}
+		return vector
+	}
+	return le.AppendUint32(nil, number[uint32](text))
+}
+
+// respellMissingValues can run only once every type has been read.
+func (c *Catalog) respellMissingValues() error {
+	s := &resolver{view: c.view(0)}
+	defer s.release()
+	for versions := range maps.Values(c.rows) {
+		v := versions[0]
+		if a, isAttribute := v.row.(*attribute); isAttribute && a.missing != "" && !a.dropped {
+			others := len(v.encoded) - len(wire.AppendBytes(nil, a.missing)) // it is the last field
+			a.missing = s.lasting(a)
+			v.encoded = wire.AppendBytes(v.encoded[:others], a.missing)
+		}
+	}
+	return s.err
+}

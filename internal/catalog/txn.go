@@ -1,0 +1,241 @@
+package catalog
+
+import (
+	"slices"
+
+	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/sinks"
+)
+
+// Txn is the catalog changes of one open transaction.
+type Txn struct {
+	catalog *Catalog
+	top     pg.XID
+	// log has what to undo, in order.
+	log   []logEntry
+	notes map[pg.OID]*note
+
+	// pending are the subjects whose consequences have not been worked out yet.
+	pending orderedSet[key]
+	// shared are the types and schemas that it changed, which others may start to use meanwhile.
+	shared orderedSet[key]
+	// direct are the relations whose own rows it changed; affected adds those that depend on what it changed.
+	direct, affected orderedSet[pg.OID]
+	// unannounced are the affected relations that may differ from what its events have said so far.
+	unannounced orderedSet[pg.OID]
+	// generation is the catalog's when affected was last complete.
+	generation uint64
+
+	own     relationCache
+	outbox  []feed.SchemaChange
+	failure error
+	saved   bool
+}
+
+type logEntry struct {
+	action logAction
+	xid    pg.XID
+	key    key
+}
+
+type logAction uint8
+
+const (
+	logInserted logAction = iota
+	logRemoved
+	logNoted
+)
+
+// note is something that a transaction did to a table and that the rows do not show. The latest comes first.
+type note struct {
+	kind noteKind
+	xid  pg.XID
+	// shape, which is nil after a drop, and the catalog's generation are those of a noteAnnounced.
+	shape      *sinks.Table
+	generation uint64
+	prior      *note
+}
+
+type noteKind uint8
+
+const (
+	noteAnnounced noteKind = iota
+	noteRewriteBegan
+	noteRowsRewritten
+)
+
+// Find returns the catalog changes of a transaction, or nil if it has none.
+func (c *Catalog) Find(top pg.XID) *Txn {
+	if len(c.txns) == 0 {
+		return nil
+	}
+	return c.txns[top]
+}
+
+func (c *Catalog) txn(by Writer) *Txn {
+	t := c.txns[by.Top]
+	if t == nil {
+		t = &Txn{catalog: c, top: by.Top, generation: c.generation}
+		c.txns[by.Top] = t
+	}
+	c.builder.ChangedCatalog(by.Top, by.XID)
+	return t
+}
+
+func (t *Txn) touch() { t.catalog.unsaved.txns[t.top] = struct{}{} }
+
+func (t *Txn) record(action logAction, xid pg.XID, k key) {
+	t.log = append(t.log, logEntry{action, xid, k})
+	t.touch()
+}
+
+// changed queues a subject. Nobody else can start to use one that is private.
+func (t *Txn) changed(subject key, private bool) {
+	t.pending.add(subject)
+	if subject.kind == kindClass {
+		t.direct.add(subject.oid)
+	} else if !private {
+		t.shared.add(subject)
+	}
+}
+
+func (t *Txn) insert(v *version, xid pg.XID, isNew bool) {
+	v.xmin = xid
+	t.catalog.addVersion(v)
+	t.record(logInserted, xid, v.row.key())
+	t.changed(v.row.subject(), isNew && v.row.key() == v.row.subject())
+}
+
+func (t *Txn) remove(r row, xid pg.XID) {
+	v := t.catalog.view(t.top)
+	defer v.release()
+	// There is no such row only if the base has overtaken a subtransaction that is going to abort.
+	for _, candidate := range slices.Backward(v.rows[r.key()]) {
+		if candidate.xmax == 0 && v.sees(candidate) {
+			v.touchRow(r.key())
+			candidate.xmax = xid
+			t.record(logRemoved, xid, r.key())
+			// A type that is updated is inserted again, and one that is dropped takes its users' rows along.
+			t.changed(r.subject(), r.key().kind == kindType)
+			return
+		}
+	}
+}
+
+func (t *Txn) note(table pg.OID, n *note) {
+	if t.notes == nil {
+		t.notes = map[pg.OID]*note{}
+	}
+	n.prior, t.notes[table] = t.notes[table], n
+	t.record(logNoted, n.xid, classKey(table))
+}
+
+// RowsRewritten records that ALTER TABLE is copying a table's rows into a new heap.
+// VACUUM FULL and CLUSTER log only pages.
+func (t *Txn) RowsRewritten(table pg.OID, xid pg.XID) {
+	if latest := t.notes[table]; latest == nil || latest.kind != noteRowsRewritten {
+		t.note(table, &note{kind: noteRowsRewritten, xid: xid})
+	}
+}
+
+// Rollback undoes the changes of a subtransaction and of its descendants, which have the higher xids.
+// Given the top-level xid, it undoes them all and ends the transaction.
+func (t *Txn) Rollback(xid pg.XID) {
+	c := t.catalog
+	from := len(t.log)
+	for from > 0 && t.log[from-1].xid >= xid {
+		from--
+	}
+	for _, entry := range slices.Backward(t.log[from:]) {
+		t.undo(entry)
+	}
+	t.log = t.log[:from]
+	if t.touch(); xid == t.top {
+		c.end(t)
+	}
+}
+
+func (t *Txn) undo(entry logEntry) {
+	if entry.action == logNoted {
+		t.notes[entry.key.oid] = t.notes[entry.key.oid].prior
+		t.unannounced.add(entry.key.oid)
+		return
+	}
+	c := t.catalog
+	for i, v := range slices.Backward(c.rows[entry.key]) {
+		if entry.action == logInserted && v.xmin == entry.xid {
+			c.removeVersion(entry.key, i)
+		} else if entry.action == logRemoved && v.xmax == entry.xid {
+			c.touchRow(entry.key)
+			v.xmax = 0
+		} else {
+			continue
+		}
+		t.pending.add(v.row.subject())
+		return
+	}
+}
+
+// Commit ends the transaction, after its last Announce and before the builder hears of the commit.
+func (t *Txn) Commit() {
+	c := t.catalog
+	t.settle()
+	for _, oid := range t.affected.list {
+		c.committed.forget(oid)
+	}
+	for _, entry := range t.log {
+		if entry.action != logRemoved {
+			continue
+		}
+		if i := slices.IndexFunc(c.rows[entry.key], func(v *version) bool { return v.xmax == entry.xid }); i >= 0 {
+			c.removeVersion(entry.key, i)
+		}
+	}
+	c.generation++
+	c.end(t)
+}
+
+func (c *Catalog) end(t *Txn) {
+	delete(c.txns, t.top)
+	if t.touch(); !t.saved {
+		delete(c.unsaved.txns, t.top)
+	}
+}
+
+// orderedSet keeps the order of first arrival, so that what is derived from it depends on the WAL alone.
+type orderedSet[T comparable] struct {
+	list []T
+	// index is made only once the list is too long to scan.
+	index map[T]struct{}
+}
+
+func (s *orderedSet[T]) has(item T) bool {
+	if s.index == nil {
+		return slices.Contains(s.list, item)
+	}
+	_, found := s.index[item]
+	return found
+}
+
+func (s *orderedSet[T]) add(item T) (added bool) {
+	const scanned = 16
+	if s.has(item) {
+		return false
+	}
+	if s.list = append(s.list, item); s.index != nil {
+		s.index[item] = struct{}{}
+	} else if len(s.list) > scanned {
+		s.index = map[T]struct{}{}
+		for _, known := range s.list {
+			s.index[known] = struct{}{}
+		}
+	}
+	return true
+}
+
+func (s *orderedSet[T]) take() []T {
+	list := s.list
+	*s = orderedSet[T]{}
+	return list
+}

@@ -1,0 +1,223 @@
+package reorder
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/status"
+)
+
+// Txn is an open top-level transaction, with the changes of all its subtransactions.
+type Txn struct {
+	buffer *Buffer
+	xid    pg.XID
+	first  pg.LSN
+
+	spilled     []spilledBlock
+	spilledSize int64
+	tail        []byte
+	shapes      shapeSet
+
+	counters
+	// marks rise in xid. Each is the state before the first change of that subtransaction or of a descendant.
+	marks    []mark
+	failures []Failure
+
+	toast       toast
+	speculative []speculativeRow
+	// speculativeRows holds their records, one after another.
+	speculativeRows []byte
+
+	// leftOut says that the filter dropped some of its rows, and partial that it has since been widened.
+	leftOut, partial bool
+	// widens says that its DDL brings a table into the filter.
+	widens bool
+	// saved says that a checkpoint holds it, and changed that the next must write it.
+	saved, changed bool
+}
+
+type spilledBlock struct {
+	block feed.BlockID
+	// size is less than the block's after a rollback into it.
+	size int
+}
+
+// counters number a transaction's events. A rollback winds them back, so that they depend only on what commits.
+type counters struct{ seq, schemaSeq, events uint64 }
+
+type mark struct {
+	xid      pg.XID
+	size     int64
+	failures int
+	counters
+}
+
+// Failure is a change that could not be decoded. It matters only if its transaction commits.
+type Failure struct {
+	// Table is the definition of its shape, if that is known.
+	Table []byte
+	Text  string
+}
+
+func (t *Txn) size() int64 { return t.spilledSize + int64(len(t.tail)) }
+
+func (t *Txn) describe() *status.Transaction {
+	return &status.Transaction{XID: t.xid, FirstLSN: t.first, Bytes: t.size()}
+}
+
+func (t *Txn) reset() {
+	t.toast.clear()
+	clear(t.shapes.list)
+	*t = Txn{
+		buffer: t.buffer, tail: reusable(t.tail), shapes: shapeSet{list: t.shapes.list[:0]}, marks: reusable(t.marks),
+		toast: t.toast, speculative: t.speculative[:0], speculativeRows: reusable(t.speculativeRows),
+	}
+}
+
+func reusable[T any](buffer []T) []T {
+	if cap(buffer) > maxSpareTail {
+		return nil
+	}
+	return buffer[:0]
+}
+
+// Enter says that xid, the transaction's own or a subtransaction's, makes the changes that follow.
+func (t *Txn) Enter(xid pg.XID) {
+	t.changed = true
+	if xid != t.xid && (len(t.marks) == 0 || t.marks[len(t.marks)-1].xid < xid) {
+		t.marks = append(t.marks, mark{xid, t.size(), len(t.failures), t.counters})
+	}
+}
+
+// Tail returns the buffer to which the caller appends one record, for Add or AddSchemaChange.
+func (t *Txn) Tail() []byte { return t.tail }
+
+// Add numbers and keeps the change that was appended to Tail. shape is nil for a message.
+func (t *Txn) Add(tail []byte, shape *feed.Shape) {
+	if shape != nil {
+		t.shapes.add(shape)
+	}
+	t.seq++
+	t.keep(tail, t.seq)
+}
+
+// AddSchemaChange numbers and keeps the schema change that was appended to Tail.
+func (t *Txn) AddSchemaChange(tail []byte) {
+	t.schemaSeq++
+	t.keep(tail, t.schemaSeq)
+}
+
+// Skip counts a change that the filter leaves out, so that the others' numbers do not depend on the filter.
+func (t *Txn) Skip() { t.seq, t.leftOut = t.seq+1, true }
+
+// SkipSchemaChange is Skip for a schema change.
+func (t *Txn) SkipSchemaChange() { t.schemaSeq++ }
+
+// Fail counts a change that could not be decoded. Only a table's first failure is kept.
+func (t *Txn) Fail(f Failure) {
+	t.Skip()
+	if !slices.ContainsFunc(t.failures, func(known Failure) bool { return string(known.Table) == string(f.Table) }) {
+		t.failures = append(t.failures, f)
+	}
+}
+
+// Failures returns the changes that could not be decoded and were not rolled back.
+func (t *Txn) Failures() []Failure { return t.failures }
+
+// Partial reports whether the transaction may lack rows of a table that joined the feed while it was open.
+func (t *Txn) Partial() bool { return t.partial }
+
+// SetWidens records that the transaction's DDL brings a table into the filter.
+func (t *Txn) SetWidens() { t.widens = true }
+
+// Widens reports whether SetWidens was called.
+func (t *Txn) Widens() bool { return t.widens }
+
+func (t *Txn) keep(tail []byte, seq uint64) {
+	feed.SetSeq(tail[len(t.tail):], seq)
+	t.events++
+	b := t.buffer
+	b.memory += int64(cap(tail) - cap(t.tail))
+	t.tail = tail
+	if len(tail) >= feed.BlockSize {
+		t.spill(feed.NewBlock())
+	}
+	if b.memory > b.limit {
+		b.relieve()
+	}
+}
+
+// spill stores the tail, and goes on in next.
+func (t *Txn) spill(next []byte) {
+	b := t.buffer
+	if size := len(t.tail); size > 0 {
+		t.spilled = append(t.spilled, spilledBlock{b.store.Spill(t.tail), size})
+		t.spilledSize += int64(size)
+		b.spill.Bytes += int64(size)
+		b.spill.TotalBytes += uint64(size)
+		b.spill.TotalBlocks++
+	}
+	b.memory += int64(cap(next) - cap(t.tail))
+	t.tail, t.changed = next, true
+}
+
+// Rollback drops the changes of a subtransaction and of its descendants, which have the higher xids.
+func (t *Txn) Rollback(sub pg.XID) {
+	first := sort.Search(len(t.marks), func(i int) bool { return t.marks[i].xid >= sub })
+	if first == len(t.marks) {
+		return
+	}
+	m := t.marks[first]
+	t.marks, t.failures, t.counters, t.changed = t.marks[:first], t.failures[:m.failures], m.counters, true
+	t.toast.clear()
+	for len(t.speculative) > 0 && t.speculative[len(t.speculative)-1].xid >= sub {
+		t.dropSpeculative(len(t.speculative) - 1)
+	}
+	t.tail = t.tail[:max(m.size-t.spilledSize, 0)]
+	for t.spilledSize > m.size {
+		last := &t.spilled[len(t.spilled)-1]
+		cut := min(int64(last.size), t.spilledSize-m.size)
+		last.size -= int(cut)
+		t.spilledSize -= cut
+		t.buffer.spill.Bytes -= cut
+		if last.size == 0 {
+			t.buffer.store.Discard(last.block)
+			t.spilled = t.spilled[:len(t.spilled)-1]
+		}
+	}
+}
+
+// Stray returns a subtransaction that has changes but is not among those that commit, or 0. committed is sorted.
+func (t *Txn) Stray(committed []pg.XID) pg.XID {
+	for _, m := range t.marks {
+		if _, found := slices.BinarySearch(committed, m.xid); !found {
+			return m.xid
+		}
+	}
+	return 0
+}
+
+// shapeSet holds the shapes that a transaction uses. Most use a few, for which a scan beats a map.
+type shapeSet struct {
+	list  []*feed.Shape
+	index map[*feed.Shape]struct{}
+}
+
+func (s *shapeSet) add(shape *feed.Shape) {
+	const scanned = 16
+	if slices.Contains(s.list[:min(len(s.list), scanned)], shape) {
+		return
+	}
+	if len(s.list) >= scanned {
+		if _, known := s.index[shape]; known {
+			return
+		}
+		if s.index == nil {
+			s.index = map[*feed.Shape]struct{}{}
+		}
+		s.index[shape] = struct{}{}
+	}
+	s.list = append(s.list, shape)
+}
