@@ -1,0 +1,119 @@
+package nats
+
+import (
+	"cmp"
+	"errors"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/walfeed/walfeed/sinks"
+	"github.com/walfeed/walfeed/sinks/internal/tlsfiles"
+)
+
+var options = append([]string{
+	"credentials_file", "max_age", "nkey_file", "password", "replicas", "stream", "tls", "token", "username",
+}, tlsfiles.Options...)
+
+var (
+	prefixForm = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
+	streamForm = regexp.MustCompile(`^[\w-]+$`)
+	serverForm = regexp.MustCompile(`^([\w.-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?$`)
+
+	errURL = errors.New("the URL cannot be read: write nats://HOST[:PORT][,HOST…]/PREFIX, percent-encode any password, and give options in the configuration file")
+)
+
+type settings struct {
+	servers string // with no credentials
+	prefix  string
+
+	// These three describe the stream to create, if none has the prefix.
+	stream   string
+	replicas int
+	maxAge   time.Duration
+
+	username, password, token string
+	credentialsFile, nkeyFile string
+	useTLS                    bool
+	tls                       tlsfiles.Files
+}
+
+func parseSettings(config sinks.Config) (settings, error) {
+	var s settings
+	if err := s.parseURL(config.URL); err != nil {
+		return s, err
+	}
+	return s, cmp.Or(s.parseStream(config.Options), s.parseCredentials(config.Options), s.parseTLS(config.Options))
+}
+
+// parseURL does without url.Parse, which takes no list of hosts.
+func (s *settings) parseURL(text string) error {
+	_, rest, _ := strings.Cut(text, "://")
+	authority, prefix, _ := strings.Cut(rest, "/")
+	if at := strings.LastIndexByte(authority, '@'); at >= 0 {
+		user, password, hasPassword := strings.Cut(authority[:at], ":")
+		var userErr, passwordErr error
+		s.username, userErr = url.PathUnescape(user)
+		s.password, passwordErr = url.PathUnescape(password)
+		if userErr != nil || passwordErr != nil {
+			return errURL
+		}
+		if authority = authority[at+1:]; !hasPassword {
+			s.token, s.username = s.username, ""
+		}
+	}
+	for server := range strings.SplitSeq(authority, ",") {
+		if !serverForm.MatchString(server) || strings.ContainsAny(prefix, "?@") {
+			return errURL
+		}
+	}
+	s.servers, s.prefix = authority, cmp.Or(prefix, "walfeed")
+	if !prefixForm.MatchString(s.prefix) || len(s.prefix) > 200 {
+		return errors.New("the prefix must be up to 200 letters, digits, _ and -, with single dots between them")
+	}
+	return nil
+}
+
+func (s *settings) parseStream(options map[string]string) (err error) {
+	if s.stream = cmp.Or(options["stream"], strings.ReplaceAll(s.prefix, ".", "_")); !streamForm.MatchString(s.stream) {
+		return errors.New("the option stream may have only letters, digits, _ and -")
+	}
+	if s.replicas, err = strconv.Atoi(cmp.Or(options["replicas"], "1")); err != nil || s.replicas < 1 || s.replicas > 5 {
+		return errors.New("the option replicas must be a number from 1 to 5")
+	}
+	if s.maxAge, err = time.ParseDuration(cmp.Or(options["max_age"], "0")); err != nil || s.maxAge != 0 && s.maxAge < time.Second {
+		return errors.New("the option max_age must be a duration of a second or more, such as 168h")
+	}
+	return nil
+}
+
+func (s *settings) parseCredentials(options map[string]string) error {
+	// A lone name in the URL is a token, as for other clients, unless a password comes as an option.
+	if options["password"] != "" && s.token != "" {
+		s.username, s.token = s.token, ""
+	}
+	s.username, s.password = cmp.Or(options["username"], s.username), cmp.Or(options["password"], s.password)
+	s.token, s.credentialsFile, s.nkeyFile = cmp.Or(options["token"], s.token), options["credentials_file"], options["nkey_file"]
+	if s.password != "" && s.username == "" {
+		return errors.New("there is a password but no username: give both")
+	}
+	if s.token != "" && s.username != "" || s.credentialsFile != "" && s.nkeyFile != "" {
+		return errors.New("there are two kinds of credentials: keep one of username, token, nkey_file and credentials_file")
+	}
+	return nil
+}
+
+func (s *settings) parseTLS(options map[string]string) (err error) {
+	if s.tls, err = tlsfiles.Parse(options); err != nil {
+		return err
+	}
+	if s.useTLS, err = strconv.ParseBool(cmp.Or(options["tls"], strconv.FormatBool(s.tls.Any()))); err != nil {
+		return errors.New("the option tls must be true or false")
+	}
+	if s.tls.Any() && !s.useTLS {
+		return errors.New("the option tls is false, yet there are files for TLS: remove one or the other")
+	}
+	return nil
+}
