@@ -127,7 +127,7 @@ func (o *Oracle) peek(end pg.LSN) ([]change, error) {
 		'proto_version', '1', 'publication_names', $1::text, 'messages', 'true')`, o.slot, end.String())
 	defer rows.Close()
 	for rows.Next() {
-		if err := t.add(slices.Clone(rows.RawValues()[0])); err != nil {
+		if err := t.add(rows.RawValues()[0]); err != nil {
 			return nil, err
 		}
 	}

@@ -2,6 +2,7 @@ package oracle
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pglogrepl"
@@ -72,7 +73,8 @@ func newTranslator(near pg.XID, toOID func(typeName, text string) (string, error
 }
 
 func (t *translator) add(data []byte) error {
-	message, err := pglogrepl.Parse(data)
+	// The parser takes a row with no columns for a short message, and does not mind spare bytes.
+	message, err := pglogrepl.Parse(slices.Concat(data, make([]byte, 8)))
 	if err != nil {
 		return err
 	}

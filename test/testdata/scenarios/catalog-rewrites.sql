@@ -1,0 +1,40 @@
+-- The catalogs themselves move to new files, mapped and unmapped ones alike.
+create or replace function noise(seed int, size int) returns text language sql immutable
+  return (select left(string_agg(md5(seed || ':' || n), ''), size) from generate_series(0, size / 32) n);
+create type side as enum ('left');
+create type span as range (subtype = float8);
+create table coin (id int primary key, up side, reach span);
+insert into coin values (1, 'left', '[1,2)');
+vacuum full pg_class;
+alter table coin add story text default noise(1, 1500);
+vacuum full pg_attribute, pg_type, pg_enum, pg_range, pg_index, pg_namespace, pg_inherits, pg_constraint, pg_database;
+alter type side add value 'right';
+alter table coin replica identity full;
+update coin set up = 'right';
+begin;
+alter table coin rename up to down;
+cluster pg_class using pg_class_relname_nsp_index;
+insert into coin values (2, 'left');
+alter table coin drop reach;
+cluster pg_enum using pg_enum_typid_label_index;
+alter type side rename value 'left' to 'port';
+cluster pg_attribute using pg_attribute_relid_attnam_index;
+cluster pg_attribute using pg_attribute_relid_attnum_index;
+update coin set id = -id;
+commit;
+-- A mapped catalog stays in its new file even if the transaction rolls back. An unmapped one goes back.
+begin;
+alter table coin add lost int;
+cluster pg_attribute using pg_attribute_relid_attnum_index;
+cluster pg_enum using pg_enum_oid_index;
+cluster pg_class using pg_class_oid_index;
+rollback;
+alter type side rename value 'right' to 'starboard';
+alter table coin rename story to tale;
+delete from coin where id = -1;
+reindex table pg_class;
+create table purse (id int primary key, up side);
+insert into purse values (1, 'starboard');
+vacuum full;
+alter table purse rename up to facing;
+insert into purse values (2, 'port');

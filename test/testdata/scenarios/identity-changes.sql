@@ -1,0 +1,27 @@
+-- The old key has the columns of whichever index is the identity at that moment, in table order.
+create table seat (guest text, line int, place int, ticket uuid not null, primary key (place, line) include (guest));
+insert into seat select 'guest ' || n, n, -n, md5(n::text)::uuid from generate_series(1, 9) n;
+update seat set guest = 'no key changed' where line = 1;
+alter table seat rename line to tier;
+alter table seat rename guest to line;
+update seat set place = 0 where tier = 1;
+create unique index concurrently seat_ticket on seat (ticket);
+begin;
+delete from seat where tier = 2;
+alter table seat replica identity using index seat_ticket;
+update seat set tier = 30 where tier = 3;
+update seat set ticket = md5('new')::uuid where tier = 30;
+savepoint s;
+alter table seat replica identity full;
+delete from seat where tier = 4;
+rollback to s;
+delete from seat where tier = 4;
+commit;
+reindex table concurrently seat;
+delete from seat where tier = 5;
+alter table seat drop constraint seat_pkey, add primary key using index seat_ticket, replica identity default;
+delete from seat where tier = 6;
+alter table seat alter ticket type text;
+delete from seat where tier = 7;
+alter table seat replica identity nothing;
+insert into seat values ('only inserts now', 10, 10, 'ten');

@@ -1,0 +1,21 @@
+-- Names are text: nothing in them is special, and some only look like the system's.
+create schema "dot.ted";
+create schema dot;
+create table "dot.ted".x (id int primary key);
+create table dot."ted.x" (id int primary key);
+create type "dot.ted"."Quo""te" as enum ('\');
+create type public."select" as (a int);
+create domain public.int4 as text;
+create table U&"""\\ \000A\0001\+01F418" ("Id" int primary key, "id" "dot.ted"."Quo""te"[], "op" "select", "*,?" public.int4, U&"\2028'" text, "</script>" bool);
+insert into "dot.ted".x values (1);
+insert into dot."ted.x" values (2);
+insert into U&"""\\ \000A\0001\+01F418" values (1, array['\']::"dot.ted"."Quo""te"[], row(1), '007', '''', true);
+update U&"""\\ \000A\0001\+01F418" set "Id" = 2;
+create table ééééééééééééééééééééééééééééééééééééé (id int primary key);
+insert into ééééééééééééééééééééééééééééééé values (1);
+create table public.pg_attribute (id int primary key);
+create table pg_toast_1259 (id int primary key);
+create table pg_temp_16384 (id int primary key);
+insert into public.pg_attribute values (1);
+insert into pg_toast_1259 values (1);
+insert into pg_temp_16384 values (1);

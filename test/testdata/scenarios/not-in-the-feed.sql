@@ -1,0 +1,24 @@
+-- Much that writes WAL is no change to a permanent table.
+create table real (id serial primary key, words tsvector, spot point);
+create index on real using gin (words);
+create index on real using gist (spot);
+create index on real using spgist (spot);
+create index on real using brin (id);
+create index on real using hash (id);
+insert into real (words, spot) select to_tsvector('simple', 'word ' || n), point(n, n) from generate_series(1, 300) n;
+create temp table passing (id int primary key, body text);
+create unlogged table fragile (id int primary key);
+create view seen as select id from real;
+begin;
+insert into passing values (1, 'x');
+insert into fragile values (1);
+delete from seen where id > 2;
+select setval('real_id_seq', 1000), lo_from_bytea(0, 'a large object');
+commit;
+create materialized view stored as select id from real;
+comment on table real is 'only a comment';
+select pg_current_xact_id();
+select pg_create_restore_point('here');
+vacuum (analyze, freeze) real;
+discard temp;
+insert into real default values;

@@ -1,0 +1,25 @@
+-- Rows name their leaf and have its column order, which need not be the root's.
+create table sale (day int, shop text, cents bigint, primary key (day, shop)) partition by range (day);
+create table sale_early partition of sale for values from (0) to (10);
+create table sale_mid (junk text, cents bigint, shop text not null, day int not null);
+insert into sale_mid values ('x', 5, 'before', 10);
+alter table sale_mid drop junk;
+alter table sale attach partition sale_mid for values from (10) to (20);
+create table sale_late partition of sale for values from (20) to (maxvalue) partition by hash (shop);
+create table sale_late_0 partition of sale_late for values with (modulus 2, remainder 0);
+create table sale_late_1 partition of sale_late for values with (modulus 2, remainder 1);
+insert into sale select n, 'shop ' || n, n * 100 from generate_series(1, 29, 3) n;
+update sale set day = day + 6;
+alter table sale add note text default 'none';
+update sale set cents = 0 where day < 21;
+alter table sale detach partition sale_early concurrently;
+delete from sale_early;
+alter table sale rename to sales;
+truncate sale_late;
+insert into sales values (25, 'again', 1);
+truncate sales;
+create table parent (id int primary key);
+create table child (more text, primary key (id)) inherits (parent);
+insert into child values (1, 'inherited');
+update parent set id = 2;
+truncate parent;

@@ -1,0 +1,21 @@
+-- One event for each permanent table, in the order of the record.
+create table owner (id serial primary key);
+create table pet (id int primary key, owner int references owner);
+create table toy (id int primary key, pet int references pet);
+create unlogged table scratch (id int);
+insert into owner default values;
+truncate owner restart identity cascade;
+truncate toy, scratch, pet;
+truncate scratch;
+begin;
+insert into owner default values;
+truncate toy;
+insert into pet values (1, 1);
+savepoint s;
+truncate pet, toy;
+rollback to s;
+create table fresh (id int primary key);
+insert into fresh values (1);
+truncate fresh;
+insert into fresh values (2);
+commit;

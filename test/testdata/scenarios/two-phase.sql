@@ -1,0 +1,40 @@
+-- A prepared transaction counts when and if it commits.
+create or replace function noise(seed int, size int) returns text language sql immutable
+  return (select left(string_agg(md5(seed || ':' || n), ''), size) from generate_series(0, size / 32) n);
+create table debt (id int primary key, terms text);
+create table aside (id int primary key);
+begin;
+insert into debt values (1, noise(1, 8000));
+savepoint kept;
+insert into debt values (2, 'kept');
+savepoint lost;
+insert into debt values (3, 'lost');
+rollback to lost;
+select pg_logical_emit_message(true, 'prepared', 'waits too');
+prepare transaction 'first';
+begin;
+alter table aside add note text default 'added';
+insert into aside values (1);
+create table born (id int primary key);
+insert into born values (1);
+prepare transaction 'with ''ddl''';
+begin;
+insert into debt values (4, 'never');
+create table unborn as select 1 n;
+prepare transaction 'refused';
+begin;
+prepare transaction '';
+insert into debt values (5, 'passes them all');
+checkpoint;
+\session b
+commit prepared 'with ''ddl''';
+insert into aside values (2);
+commit prepared '';
+rollback prepared 'refused';
+checkpoint;
+commit prepared 'first';
+begin;
+truncate born;
+delete from debt where id = 1;
+prepare transaction 'first';
+commit prepared 'first';
