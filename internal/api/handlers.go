@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"time"
 )
 
 // writeJSON fails only before it has sent anything. A client that has gone is no error.
@@ -43,7 +44,11 @@ func (s *server) getStatus(w http.ResponseWriter, _ *http.Request) error {
 }
 
 func (s *server) getHistory(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, http.StatusOK, map[string][]sample{"samples": s.history.all()})
+	return writeJSON(w, http.StatusOK, struct {
+		// Time lets the page tell ages by the service's clock, not the browser's.
+		Time    int64    `json:"time"`
+		Samples []sample `json:"samples"`
+	}{time.Now().UnixMilli(), s.history.all()})
 }
 
 func (s *server) getTables(w http.ResponseWriter, r *http.Request) error {

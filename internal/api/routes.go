@@ -25,6 +25,8 @@ func (s *server) routes() http.Handler {
 		{method: "GET", path: "/{$}", handle: pageFile("index.html")},
 		{method: "GET", path: "/page.css", handle: pageFile("page.css")},
 		{method: "GET", path: "/page.js", handle: pageFile("page.js")},
+		{method: "GET", path: "/chart.js", handle: pageFile("chart.js")},
+		{method: "GET", path: "/format.js", handle: pageFile("format.js")},
 		{method: "GET", path: "/healthz", handle: s.getHealth},
 		{method: "GET", path: "/readyz", handle: s.getReadiness},
 		{method: "GET", path: "/metrics", handle: s.getMetrics},

@@ -126,6 +126,9 @@ func parseSource(text string) (string, error) {
 	switch {
 	case isURL && parts.scheme != "postgres" && parts.scheme != "postgresql":
 		return "", fmt.Errorf("the scheme is %q, and should be postgres", parts.scheme)
+	case !isURL && !hasOnlyKeywords(text):
+		// pgx would send such a key to the server as a setting, and the server's error would quote it.
+		return "", errNotASource
 	case parts.ambiguous:
 		return "", errors.New("it is unclear where the password ends: " + escapeAdvice)
 	}
@@ -141,5 +144,15 @@ func parseSource(text string) (string, error) {
 	if _, err := pgconn.ParseConfig(WithoutPassword(text)); err != nil && hostList.MatchString(parts.hosts) {
 		return "", err
 	}
-	return "", errors.New(`it is not a connection string: write postgres://USER@HOST:PORT/DATABASE or "host=HOST user=USER dbname=DATABASE"; ` + escapeAdvice)
+	return "", errNotASource
+}
+
+var (
+	errNotASource = errors.New(`it is not a connection string: write postgres://USER@HOST:PORT/DATABASE ` +
+		`or "host=HOST user=USER dbname=DATABASE"; ` + escapeAdvice)
+	keyword = regexp.MustCompile(`^[\w.]+$`)
+)
+
+func hasOnlyKeywords(source string) bool {
+	return !slices.ContainsFunc(keywordPair.FindAllStringSubmatch(source, -1), func(pair []string) bool { return !keyword.MatchString(pair[1]) })
 }

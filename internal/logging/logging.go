@@ -2,6 +2,7 @@
 package logging
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -56,6 +57,7 @@ func (o *Output) Logger(level zerolog.Level) zerolog.Logger {
 	if o.terminal {
 		to = zerolog.ConsoleWriter{
 			Out: o, NoColor: !o.capable || os.Getenv("NO_COLOR") != "", TimeFormat: time.TimeOnly, FormatPrepare: escapeMessage,
+			FormatFieldValue: func(value any) string { return display.Text(fmt.Sprintf("%s", value)) },
 		}
 	}
 	return zerolog.New(to).Level(level).Hook(zerolog.HookFunc(func(event *zerolog.Event, _ zerolog.Level, _ string) {
@@ -63,7 +65,7 @@ func (o *Output) Logger(level zerolog.Level) zerolog.Logger {
 	}))
 }
 
-// escapeMessage does for the message what zerolog does for the other fields.
+// escapeMessage keeps a name or an error in the message from being obeyed by the terminal.
 func escapeMessage(fields map[string]any) error {
 	if message, isText := fields[zerolog.MessageFieldName].(string); isText {
 		fields[zerolog.MessageFieldName] = display.Line(message)

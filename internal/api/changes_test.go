@@ -1,0 +1,122 @@
+package api
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/walfeed/walfeed/sinks"
+)
+
+var (
+	begin  = sinks.Event{Op: sinks.OpBegin, LSN: 0x20, XID: 5}
+	insert = sinks.Event{Op: sinks.OpInsert, LSN: 0x20, Seq: 1, Table: orders, New: sinks.Row(`{"id":1}`)}
+	commit = sinks.Event{Op: sinks.OpCommit, LSN: 0x20, XID: 5}
+)
+
+func TestUntilEndsWithProgress(t *testing.T) {
+	f := start(t, defaultLimits)
+	f.steps <- step{events: []sinks.Event{begin, insert}}
+	f.steps <- step{events: []sinks.Event{commit}}
+	f.steps <- step{err: io.EOF}
+	body, err := f.get("/v1/changes?after=0/1a&snapshot=s1&until=0%2F20&tables=a,+b&exclude_tables=c&int8=string").text()
+	want := `{"op":"begin","lsn":"0/20","xid":5,"time":"2000-01-01T00:00:00.000000Z"}
+{"op":"insert","lsn":"0/20","seq":1,"schema":"public","table":"orders","new":{"id":1}}
+{"op":"commit","lsn":"0/20","xid":5,"time":"2000-01-01T00:00:00.000000Z"}
+{"op":"progress","lsn":"0/20"}
+`
+	if err != nil || body != want {
+		t.Errorf("got %s (%v)", body, err)
+	}
+	if q := <-f.queries; *q.After != 0x1A || q.Snapshot != "s1" || q.Until != 0x20 || q.Tables.String() != "*.a,*.b except *.c" || !q.Int8AsString {
+		t.Errorf("the backend got %+v", q)
+	}
+}
+
+func TestProgressOnlyBetweenTransactions(t *testing.T) {
+	limits := defaultLimits
+	limits.progress = time.Millisecond
+	f := start(t, limits)
+	lines := bufio.NewScanner(f.get("/v1/changes").body)
+	if lines.Scan(); lines.Text() != `{"op":"progress","lsn":"0/10"}` {
+		t.Fatalf("an idle feed begins with %s", lines.Text())
+	}
+	f.steps <- step{events: []sinks.Event{begin}}
+	for !strings.Contains(lines.Text(), "begin") {
+		if !lines.Scan() {
+			t.Fatal(lines.Err())
+		}
+	}
+	time.Sleep(50 * limits.progress)
+	f.steps <- step{events: []sinks.Event{commit}}
+	for _, want := range []string{`{"op":"commit"`, `{"op":"progress","lsn":"0/20"}`} {
+		if lines.Scan(); !strings.HasPrefix(lines.Text(), want) {
+			t.Fatalf("got %s, want %s", lines.Text(), want)
+		}
+	}
+}
+
+func TestCutShortIsRecognisable(t *testing.T) {
+	for want, cut := range map[string]func(*fixture){
+		`{"op":"error","status":410,"message":"trimmed"}`: func(f *fixture) { f.steps <- step{err: Errorf(ErrGone, "trimmed")} },
+		`"status":500,"message":"damaged block"`:          func(f *fixture) { f.steps <- step{err: errors.New("damaged block")} },
+		`ended within a transaction`:                      func(f *fixture) { f.steps <- step{[]sinks.Event{begin}, io.EOF} },
+		`"status":503,"message":"walfeed is shutting`:     func(f *fixture) { f.stop() },
+	} {
+		f := start(t, defaultLimits)
+		reader := f.get("/v1/changes?until=0/30")
+		cut(f)
+		if body, err := reader.text(); !errors.Is(err, io.ErrUnexpectedEOF) || !strings.Contains(body, want) {
+			t.Errorf("got %s (%v), want %s and a broken body", body, err, want)
+		}
+		<-f.closed
+	}
+}
+
+func TestReaderLimit(t *testing.T) {
+	limits := defaultLimits
+	limits.readers = 2
+	f := start(t, limits)
+	first, _ := f.get("/v1/changes"), f.get("/v1/changes")
+	if refused := f.get("/v1/changes"); refused.code != 429 || refused.header.Get("Retry-After") == "" {
+		t.Errorf("the third reader gets %d", refused.code)
+	}
+	if body, _ := f.get("/v1/status").text(); !strings.Contains(body, `"readers":2`) {
+		t.Errorf("the status is %s", body)
+	}
+	_ = first.body.Close()
+	<-f.closed
+	for f.get("/v1/changes").code != 200 {
+		time.Sleep(time.Millisecond) // the place is freed just after the stream is closed
+	}
+}
+
+// stall connects a reader that never reads, and gives it more than the sockets hold.
+func stall(f *fixture) {
+	huge := insert
+	huge.New = sinks.Row(`{"id":"` + strings.Repeat("x", 32<<20) + `"}`)
+	f.steps <- step{events: []sinks.Event{begin, huge}}
+	f.get("/v1/changes")
+}
+
+func TestStalledReaderIsDropped(t *testing.T) {
+	limits := defaultLimits
+	limits.stall = 500 * time.Millisecond
+	f := start(t, limits)
+	stall(f)
+	<-f.closed
+}
+
+func TestStalledReaderDoesNotHoldUpShutdown(t *testing.T) {
+	limits := defaultLimits
+	limits.stall = time.Hour
+	f := start(t, limits)
+	stall(f)
+	f.stop()
+	if len(f.closed) != 1 {
+		t.Error("Serve returned while a stream was open")
+	}
+}
