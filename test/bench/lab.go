@@ -1,0 +1,245 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/walfeed/walfeed/internal/pgtest"
+	"github.com/walfeed/walfeed/test/internal/rig"
+)
+
+const database = "postgres"
+
+// A lab is a server for one experiment.
+type lab struct {
+	server *pgtest.Server
+	names  int
+}
+
+func newLab(options ...pgtest.Option) *lab {
+	// Enough memory that the server's own decoding neither spills nor is disturbed.
+	return &lab{server: must(pgtest.Launch(*major, append([]pgtest.Option{
+		pgtest.Setting("shared_buffers", "1GB"), pgtest.Setting("work_mem", "1GB"),
+		pgtest.Setting("logical_decoding_work_mem", "256MB"), pgtest.Setting("max_wal_size", "20GB"),
+		pgtest.Setting("checkpoint_timeout", "1h"), pgtest.Setting("autovacuum", "off"),
+	}, options...)...))}
+}
+
+func (l *lab) close() { l.server.Close() }
+
+func (l *lab) exec(statements ...string) { check(l.server.Run(database, statements...)) }
+
+func (l *lab) value(sql string) string { return must(l.server.Query(database, sql)) }
+
+func (l *lab) number(sql string) int { return must(strconv.Atoi(l.value(sql))) }
+
+func (l *lab) name(prefix string) string {
+	l.names++
+	return fmt.Sprint(prefix, l.names)
+}
+
+func (l *lab) path(prefix string) string { return filepath.Join(l.server.Dir, l.name(prefix)) }
+
+// mark flushes the WAL and returns its end.
+func (l *lab) mark() string {
+	l.exec("select pg_logical_emit_message(true, 'walfeed', 'bench')")
+	return l.value("select pg_current_wal_flush_lsn()")
+}
+
+// A job is a running program.
+type job struct {
+	*pgtest.Process
+	name string
+	log  bytes.Buffer
+}
+
+func start(cmd *exec.Cmd) *job {
+	j := &job{name: filepath.Base(cmd.Path)}
+	cmd.Stderr = &j.log
+	j.Process = must(pgtest.Spawn(cmd))
+	return j
+}
+
+func (j *job) finish() *os.ProcessState {
+	if err := j.Wait(); err != nil {
+		check(fmt.Errorf("%s: %w\n%s", j.name, err, &j.log))
+	}
+	return j.State()
+}
+
+func (l *lab) tool(name string, args ...string) { start(l.server.Command(name, args...)).finish() }
+
+// pgbench runs a script, or else the built-in one, on four connections.
+func (l *lab) pgbench(transactions int, script string, flags ...string) {
+	if script != "" {
+		path := l.path("script")
+		check(os.WriteFile(path, []byte(script), 0o644))
+		flags = append(flags, "-f", path)
+	}
+	l.tool("pgbench", append(flags, "-n", "-c4", "-t", strconv.Itoa(transactions/4), database)...)
+}
+
+// A feed is an initialised data folder with its slot.
+type feed struct {
+	lab       *lab
+	slot, dir string
+}
+
+func (l *lab) newFeed() *feed {
+	f := &feed{lab: l, slot: l.name("feed"), dir: l.path("walfeed")}
+	start(f.command("init")).finish()
+	return f
+}
+
+func (f *feed) command(verb string, flags ...string) *exec.Cmd {
+	cmd := exec.Command(must(rig.Binary()), slices.Concat(
+		[]string{verb, "--source", f.lab.server.URL(pgtest.FeedUser, database), "--data-dir", f.dir, "--slot", f.slot}, flags)...)
+	cmd.Env = pgtest.CleanEnv()
+	return cmd
+}
+
+func freeAddr() string { return fmt.Sprintf("127.0.0.1:%d", pgtest.FreePort()) }
+
+// walfeedRuns is walfeed as a user has it, with HTTP, checkpoints and the stored feed, writing to file sinks.
+type walfeedRuns struct {
+	contender
+	flags []string
+	addr  string
+	end   string // the LSN at which to stop
+	rows  int    // how many each sink must get
+	peak  series
+}
+
+// walfeed makes a feed for each round, so it must be called before the workload.
+func (l *lab) walfeed(sinks int, flags ...string) *walfeedRuns {
+	w := &walfeedRuns{flags: flags, addr: freeAddr()}
+	var feeds []*feed
+	for range *rounds {
+		feeds = append(feeds, l.newFeed())
+	}
+	var files []string
+	w.run = func() {
+		args := append([]string{"--listen", w.addr, "--until-lsn", w.end}, w.flags...)
+		for range sinks {
+			files = append(files, l.path("sink"))
+			args = append(args, "--sink", "file:"+files[len(files)-1])
+		}
+		w.peak = append(w.peak, peakMiB(start(feeds[0].command("run", args...)).finish()))
+	}
+	w.after = func() {
+		for _, path := range files {
+			requireRows(path, w.rows)
+		}
+		check(os.RemoveAll(feeds[0].dir))
+		feeds, files = feeds[1:], nil
+	}
+	return w
+}
+
+// requireRows checks that a sink's file is complete, and removes it.
+func requireRows(path string, want int) {
+	file := must(os.Open(path))
+	defer file.Close()
+	got := 0
+	eachLine(file, func(line []byte) {
+		op, _, _ := bytes.Cut(bytes.TrimPrefix(line, []byte(`{"op":"`)), []byte(`"`))
+		switch string(op) {
+		case "insert", "update", "delete", "read":
+			got++
+		}
+	})
+	if got != want || want == 0 {
+		check(fmt.Errorf("walfeed delivered %d rows of %d", got, want))
+	}
+	check(os.Remove(path))
+}
+
+func eachLine(r io.Reader, use func([]byte)) {
+	lines := bufio.NewScanner(r)
+	lines.Buffer(make([]byte, 1<<20), 1<<30)
+	for lines.Scan() {
+		use(lines.Bytes())
+	}
+	check(lines.Err())
+}
+
+// A slot is a logical slot made before the workload. Each round consumes a copy of it.
+type slot struct {
+	lab     *lab
+	name    string
+	options []string
+}
+
+func (l *lab) pgoutput() *slot {
+	s := &slot{l, l.name("slot"), []string{"-o", "proto_version=1", "-o", "publication_names=everything"}}
+	l.exec("create publication everything for all tables", s.create("pgoutput"))
+	return s
+}
+
+// wal2json returns nil if the plugin is not there and cannot be installed.
+func (l *lab) wal2json() *slot {
+	s := &slot{l, l.name("slot"), []string{"-o", "format-version=2"}}
+	err := l.server.Run(database, s.create("wal2json"))
+	if err != nil && strings.HasPrefix(l.server.Tool("postgres"), "/usr/lib/postgresql/") &&
+		pgtest.AptInstall(fmt.Sprintf("postgresql-%d-wal2json", *major)) == nil {
+		err = l.server.Run(database, s.create("wal2json"))
+	}
+	if err != nil {
+		return nil
+	}
+	return s
+}
+
+func (s *slot) create(plugin string) string {
+	return fmt.Sprintf("select pg_create_logical_replication_slot('%s', '%s')", s.name, plugin)
+}
+
+func (s *slot) peek(what, end string) int {
+	return s.lab.number(fmt.Sprintf(`select %s from pg_logical_slot_peek_binary_changes('%s', '%s', null,
+		'proto_version', '1', 'publication_names', 'everything')`, what, s.name, end))
+}
+
+// rows returns how many inserts, updates and deletes pgoutput finds.
+func (s *slot) rows(end string) int {
+	return s.peek("count(*) filter (where chr(get_byte(data, 0)) in ('I', 'U', 'D'))", end)
+}
+
+// streamed is that many pg_recvlogical at once, which throw away what they receive.
+func (s *slot) streamed(consumers int, end string) *contender {
+	if s == nil {
+		return &contender{}
+	}
+	var copies []string
+	return &contender{
+		before: func() {
+			copies = nil
+			for i := range consumers {
+				copies = append(copies, s.lab.name("copy"))
+				s.lab.exec(fmt.Sprintf("select pg_copy_logical_replication_slot('%s', '%s')", s.name, copies[i]))
+			}
+		},
+		run: func() {
+			var jobs []*job
+			for _, name := range copies {
+				jobs = append(jobs, start(s.lab.server.Command("pg_recvlogical", append([]string{
+					"-d", database, "-S", name, "--start", "--no-loop", "--endpos", end, "-F0", "-f", os.DevNull}, s.options...)...)))
+			}
+			for _, j := range jobs {
+				j.finish()
+			}
+		},
+		after: func() {
+			for _, name := range copies {
+				s.lab.exec("select pg_drop_replication_slot('" + name + "')")
+			}
+		},
+	}
+}

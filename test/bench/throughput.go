@@ -1,0 +1,156 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+var fromOldest = []string{"--start", "oldest"}
+
+func catchUp() {
+	t := newTable("workload", "rows", "walfeed", "pgoutput", "in-server", "wal2json", "pg_waldump", "walfeed MiB",
+		"source CPU s", "with pgoutput")
+	var streamed, inServer, json, cpu series
+	for _, w := range backlogs {
+		if !wanted(w.name) {
+			continue
+		}
+		b := measureBacklog(w)
+		t.row(w.name, b.walfeed.rows, b.walfeed.seconds, b.streamed.seconds, b.inServer.seconds, b.json.seconds,
+			b.waldump.seconds, b.walfeed.peak, b.walfeed.sourceCPU, b.streamed.sourceCPU)
+		own := b.walfeed.seconds.median()
+		streamed = append(streamed, b.streamed.seconds.median()/own)
+		inServer = append(inServer, b.inServer.seconds.median()/own)
+		json = append(json, b.json.seconds.median()/own)
+		cpu = append(cpu, b.streamed.sourceCPU.median()/max(b.walfeed.sourceCPU.median(), tick))
+	}
+	if len(streamed) == 0 {
+		return
+	}
+	fmt.Printf("\nwalfeed's speed, as a geometric mean: %s pgoutput (at worst %s), %s in-server, %s wal2json, "+
+		"with %s less CPU on the source.\n", times(geometricMean(streamed)), times(slices.Min(streamed)),
+		times(geometricMean(inServer)), times(geometricMean(json)), times(geometricMean(cpu)))
+	fmt.Println("pgoutput and wal2json stream to pg_recvlogical, in-server pgoutput sends nothing, and pg_waldump only parses.")
+	fmt.Println("wal2json is measured where the server has it or apt can add it; -pg chooses Debian's major.")
+}
+
+type backlog struct {
+	walfeed                           *walfeedRuns
+	streamed, inServer, json, waldump *contender
+}
+
+func measureBacklog(w workload) backlog {
+	l := newLab()
+	defer l.close()
+	w.prepare(l)
+	walfeed, pgoutput, wal2json := l.walfeed(1, fromOldest...), l.pgoutput(), l.wal2json()
+	begin := l.mark()
+	w.play(l, scaled(w.n))
+	end := l.mark()
+	walfeed.end, walfeed.rows = end, pgoutput.rows(end)
+	b := backlog{
+		walfeed: walfeed, streamed: pgoutput.streamed(1, end), json: wal2json.streamed(1, end),
+		inServer: &contender{run: func() { pgoutput.peek("count(*)", end) }},
+		waldump: &contender{run: func() {
+			l.tool("pg_waldump", "-q", "-p", filepath.Join(l.server.DataDir, "pg_wal"), "-s", begin, "-e", end)
+		}},
+	}
+	l.race(&walfeed.contender, b.streamed, b.inServer, b.json, b.waldump)
+	return b
+}
+
+// oltpFor plays half the OLTP workload for these runs, and returns pgoutput's slot and the end.
+func (l *lab) oltpFor(runs ...*walfeedRuns) (*slot, string) {
+	pgoutput := l.pgoutput()
+	oltp.play(l, scaled(oltp.n/2))
+	end := l.mark()
+	rows := pgoutput.rows(end)
+	for _, w := range runs {
+		w.end, w.rows = end, rows
+	}
+	return pgoutput, end
+}
+
+func fanOut() {
+	l := newLab()
+	defer l.close()
+	oltp.prepare(l)
+	oneSink, fourSinks := l.walfeed(1, fromOldest...), l.walfeed(4, fromOldest...)
+	pgoutput, end := l.oltpFor(oneSink, fourSinks)
+	contenders := []*contender{&oneSink.contender, &fourSinks.contender, pgoutput.streamed(1, end), pgoutput.streamed(4, end)}
+	l.race(contenders...)
+	t := newTable("consumers        ", "seconds", "source CPU s")
+	for i, name := range []string{"walfeed, 1 sink", "walfeed, 4 sinks", "pgoutput, 1 slot", "pgoutput, 4 slots"} {
+		t.row(name, contenders[i].seconds, contenders[i].sourceCPU)
+	}
+}
+
+func polling() {
+	l := newLab()
+	defer l.close()
+	oltp.prepare(l)
+	alone, polled := l.walfeed(1, fromOldest...), l.walfeed(1, fromOldest...)
+	l.oltpFor(alone, polled)
+	var answers series
+	run := polled.run
+	polled.run = func() {
+		stop, count := make(chan struct{}), make(chan int, 1)
+		go func() { count <- poll(polled.addr, stop) }()
+		defer func() {
+			close(stop)
+			answers = append(answers, float64(<-count))
+		}()
+		run()
+	}
+	l.race(&alone.contender, &polled.contender)
+	newTable("alone s", "polled s", "answers", "ratio").row(alone.seconds, polled.seconds, answers,
+		fmt.Sprintf("%.2f×", polled.seconds.median()/alone.seconds.median()))
+}
+
+func poll(addr string, stop <-chan struct{}) (answers int) {
+	ticks := time.Tick(10 * time.Millisecond)
+	for n := 0; ; n++ {
+		select {
+		case <-stop:
+			return answers
+		case <-ticks:
+			if answers200("http://" + addr + []string{"/v1/status", "/metrics"}[n%2]) {
+				answers++
+			}
+		}
+	}
+}
+
+func answers200(url string) bool {
+	answer, err := (&http.Client{Timeout: 5 * time.Second}).Get(url)
+	if err != nil {
+		return false
+	}
+	defer answer.Body.Close()
+	_, err = io.Copy(io.Discard, answer.Body)
+	return err == nil && answer.StatusCode == http.StatusOK
+}
+
+func firstCopy() {
+	l := newLab()
+	defer l.close()
+	rows := scaled(bulk.n)
+	bulk.setup(l)
+	bulk.play(l, rows)
+	l.exec("vacuum analyze readings", "checkpoint")
+	walfeed := l.walfeed(1)
+	walfeed.end, walfeed.rows = l.mark(), rows
+	path := l.path("copy")
+	plain := &contender{
+		run:   func() { l.tool("psql", "-X", "-d", database, "-o", path, "-c", "copy readings to stdout") },
+		after: func() { check(os.Remove(path)) },
+	}
+	l.race(&walfeed.contender, plain)
+	newTable("rows", "walfeed s", "COPY s", "ratio", "walfeed MiB").row(rows, walfeed.seconds, plain.seconds,
+		fmt.Sprintf("%.2f×", walfeed.seconds.median()/plain.seconds.median()), walfeed.peak)
+}
