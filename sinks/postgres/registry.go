@@ -1,0 +1,181 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/fnv"
+
+	"github.com/walfeed/walfeed/sinks"
+)
+
+const (
+	createState = `
+		CREATE TABLE walfeed.positions (name text PRIMARY KEY, position text NOT NULL);
+		CREATE TABLE walfeed.objects (
+			name text, kind text, source_oid oid, record text NOT NULL, PRIMARY KEY (name, kind, source_oid))`
+	savePosition = `INSERT INTO walfeed.positions VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET position = $2`
+	saveRecord   = `INSERT INTO walfeed.objects VALUES ($1, $2, $3, $4)
+		ON CONFLICT (name, kind, source_oid) DO UPDATE SET record = $4`
+	deleteRecord = `DELETE FROM walfeed.objects WHERE name = $1 AND kind = $2 AND source_oid = $3`
+
+	kindTable = "table"
+	kindType  = "type"
+)
+
+// registry says which object in the target stands for which in the source, by the source's OID.
+// Names will not do, since a copy can bring a name that the feed has yet to take from its last owner.
+type registry struct {
+	tables map[sinks.OID]*tableRecord
+	types  map[sinks.OID]*typeRecord
+}
+
+type tableRecord struct {
+	// Shape is the source's shape that the table was last brought to.
+	Shape *sinks.Table `json:"shape"`
+	// Name and OID are the target's. Columns maps the source's attribute numbers to the target's,
+	// and holds only while OID does: a restored dump numbers both anew.
+	Name    sinks.Name  `json:"name"`
+	OID     sinks.OID   `json:"oid"`
+	Columns map[int]int `json:"columns"`
+	// AwaitsCopy is set from a rewrite in the source until the new copy begins.
+	AwaitsCopy bool `json:"awaits_copy,omitempty"`
+
+	// keyDeferred is set while a copy loads a new table, whose index is cheaper to build afterwards.
+	keyDeferred bool
+}
+
+type typeRecord struct {
+	// Type is the newest definition seen, and AsOf the place in the source's log where it was seen.
+	Type sinks.Type `json:"type"`
+	AsOf sinks.LSN  `json:"as_of"`
+	Name sinks.Name `json:"name"`
+	// Unmanaged says that the target's type is a table's row type, or of another kind than the source's.
+	Unmanaged bool `json:"unmanaged,omitempty"`
+}
+
+// claim takes the writer's lock. A dead writer's backend keeps it until its last commit has
+// succeeded or failed, so the position read afterwards is final.
+func (s *sink) claim(ctx context.Context) error {
+	_, err := s.db.conn.Exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = '5s'; SELECT pg_advisory_lock(%d)", lockKey("writer "+s.positionName))).ReadAll()
+	if sqlState(err) == stateLockTimeout {
+		return errors.New("another walfeed is writing to the target: stop it or, if it has another source or other tables, set the option position_name")
+	}
+	return err
+}
+
+func lockKey(name string) int64 {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte("walfeed " + name)) // a hash takes any bytes
+	return int64(hash.Sum64() >> 1)
+}
+
+// load reads the position and the registry, and makes their tables in a target that has none.
+func (s *sink) load(ctx context.Context) error {
+	_, err := s.db.conn.Exec(ctx, fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d); DO $$ BEGIN
+		IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'walfeed') THEN CREATE SCHEMA walfeed; END IF;
+		IF to_regclass('walfeed.positions') IS NULL THEN %s; END IF; END $$`, lockKey("setup"), createState)).ReadAll()
+	if err != nil {
+		return err
+	}
+	s.registry = &registry{tables: map[sinks.OID]*tableRecord{}, types: map[sinks.OID]*typeRecord{}}
+	rows, err := s.db.query(ctx, "SELECT position FROM walfeed.positions WHERE name = $1", s.positionName)
+	if err != nil {
+		return err
+	}
+	if len(rows) == 0 {
+		_, err := s.db.query(ctx, "DELETE FROM walfeed.objects WHERE name = $1", s.positionName)
+		return err
+	}
+	if s.position, err = sinks.DecodePosition(string(rows[0][0])); err != nil {
+		return err
+	}
+	s.boundary = s.position.LSN
+	if rows, err = s.db.query(ctx, "SELECT kind, record FROM walfeed.objects WHERE name = $1", s.positionName); err != nil {
+		return err
+	}
+	for _, row := range rows {
+		if !s.decodeRecord(string(row[0]), row[1]) {
+			return sinks.Halt(errors.New("walfeed.objects holds a row that this walfeed did not write: restore the table, or drop the schema and make a new copy"))
+		}
+	}
+	return nil
+}
+
+func (r *registry) decodeRecord(kind string, text []byte) bool {
+	switch kind {
+	case kindTable:
+		record := &tableRecord{}
+		if json.Unmarshal(text, record) == nil && record.Shape != nil && record.Columns != nil {
+			r.tables[record.Shape.OID] = record
+			return true
+		}
+	case kindType:
+		record := &typeRecord{}
+		if json.Unmarshal(text, record) == nil {
+			r.types[record.Type.OID] = record
+			return true
+		}
+	}
+	return false
+}
+
+func (r *registry) tableNamed(name sinks.Name) *tableRecord {
+	for _, record := range r.tables {
+		if record.Name == name {
+			return record
+		}
+	}
+	return nil
+}
+
+func (r *registry) typeNamed(name sinks.Name) *typeRecord {
+	for _, record := range r.types {
+		if record.Name == name {
+			return record
+		}
+	}
+	return nil
+}
+
+func (m *migration) saveTable(record *tableRecord) {
+	m.tables[record.Shape.OID] = record
+	delete(m.writers, record.Shape.OID)
+	m.query(saveRecord, m.positionName, kindTable, oidText(record.Shape.OID), asJSON(record))
+}
+
+func (m *migration) forgetTable(oid sinks.OID) {
+	delete(m.tables, oid)
+	delete(m.writers, oid)
+	m.query(deleteRecord, m.positionName, kindTable, oidText(oid))
+}
+
+func (m *migration) saveType(record *typeRecord) {
+	m.types[record.Type.OID] = record
+	clear(m.writers)
+	m.query(saveRecord, m.positionName, kindType, oidText(record.Type.OID), asJSON(record))
+}
+
+func (m *migration) forgetType(oid sinks.OID) {
+	delete(m.types, oid)
+	m.query(deleteRecord, m.positionName, kindType, oidText(oid))
+}
+
+func asJSON[T *tableRecord | *typeRecord | *sinks.Table | *sinks.Type](value T) string {
+	text, _ := json.Marshal(value) // plain fields cannot fail
+	return string(text)
+}
+
+// withoutFill returns the shape as the rows after its schema event have it.
+func withoutFill(shape *sinks.Table) *sinks.Table {
+	columns := append([]sinks.Column(nil), shape.Columns...)
+	for i := range columns {
+		columns[i].Fill = nil
+	}
+	return shape.WithColumns(columns)
+}
+
+func sameShape(a, b *sinks.Table) bool {
+	return a == b || asJSON(withoutFill(a)) == asJSON(withoutFill(b))
+}

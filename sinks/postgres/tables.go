@@ -1,0 +1,230 @@
+package postgres
+
+import (
+	"slices"
+
+	"github.com/walfeed/walfeed/sinks"
+)
+
+// follow brings the target's table to the event's shape. The event is DDL, the start of a copy,
+// or a row whose shape no such event has announced.
+func (m *migration) follow(e *sinks.Event) {
+	name, copying := tableName(e.Table), e.Op == sinks.OpSnapshotBegin
+	var change sinks.SchemaChange
+	if e.Op == sinks.OpSchema {
+		change = *e.Change
+	}
+	record := m.tables[e.Table.OID]
+	switch {
+	case name.Schema == "walfeed" && (name.Table == "positions" || name.Table == "objects"):
+		m.reject("the source has a table %s, where the target keeps this sink's position: leave walfeed.* out with --exclude-tables", label(name))
+		return
+	case change.Action == sinks.ActionDrop:
+		m.dropTable(e.Table)
+		return
+	case record != nil && record.AwaitsCopy && e.Op == sinks.OpSchema:
+		return
+	}
+
+	m.followTypes(e, record)
+	if copying && len(m.newLabels) > 0 && m.err == nil {
+		if m.err = m.commitEarly(m.ctx); m.err == nil {
+			m.err = m.db.begin(m.ctx)
+		}
+	}
+	record, rel := m.locate(e, record, change)
+	if m.err != nil {
+		return
+	}
+	switch {
+	case change.Rewritten && change.Recopied && change.Action == sinks.ActionAlter:
+		// The copy will bring rows and shape at once. Until then readers keep the old ones, except in
+		// a partition, whose rows might not survive the change that a sibling's copy makes to the root.
+		if len(rel.Ancestors) > 0 {
+			m.empty(rel)
+		}
+		record.AwaitsCopy = true
+		m.saveTable(record)
+		return
+	case change.Rewritten && !change.Recopied && (change.Action == sinks.ActionCreate || m.hasRows(rel)):
+		m.reject("the source rewrote the rows of %s in a way that the WAL does not show, and this sink began without a copy: "+
+			"give it one with `walfeed sink copy`", label(name))
+	case copying && m.hasRows(rel):
+		m.empty(rel)
+	}
+
+	m.detachViews(record.Shape)
+	if name != tableName(record.Shape) || copying && name != record.Name {
+		if name != record.Name {
+			m.vacate(name)
+			m.rename("TABLE", record.Name, name)
+		}
+		record.Name, rel.name = name, name
+	}
+	rel = m.followPartitioning(record.Shape, e.Table, rel)
+	m.alterColumns(e, record, rel, copying || change.Rewritten)
+	record.Shape, record.AwaitsCopy = withoutFill(e.Table), false
+	m.saveTable(record)
+	m.detachViews(e.Table)
+}
+
+// locate finds the table that stands for the event's, or takes one over by its name, or creates it.
+func (m *migration) locate(e *sinks.Event, record *tableRecord, change sinks.SchemaChange) (*tableRecord, *relation) {
+	fresh := e.Op == sinks.OpSnapshotBegin || change.Action == sinks.ActionCreate
+	if record != nil {
+		rel := m.describe(record.Name)
+		if rel.Kind != "" {
+			if rel.OID != record.OID {
+				record = m.adopt(record.Shape, rel)
+			}
+			return record, rel
+		}
+	} else if before := change.Previous; before != nil && m.tableNamed(tableName(before)) == nil {
+		if rel := m.describe(tableName(before)); rel.Kind == relkindTable {
+			return m.adopt(before, rel), rel
+		}
+	}
+
+	name := tableName(e.Table)
+	if record != nil {
+		m.forgetTable(e.Table.OID)
+	}
+	m.vacate(name)
+	rel := m.describe(name)
+	switch {
+	case rel.Kind == "" && record != nil && !fresh:
+		m.reject("the table %s is gone from the target: bring it back with `walfeed sink copy`", label(record.Name))
+	case rel.Kind == "":
+		return m.createTable(e)
+	case fresh && rel.Kind == relkindTable && m.hasRows(rel):
+		if !m.replaceRows {
+			m.reject(`the target's table %s already has rows: empty it, or set the option existing_rows = "replace"`, label(name))
+		}
+		m.empty(rel)
+	}
+	return m.adopt(e.Table, rel), rel
+}
+
+// adopt matches a table's columns to a shape's by name.
+func (m *migration) adopt(shape *sinks.Table, rel *relation) *tableRecord {
+	if rel.Kind != relkindTable {
+		m.reject("%s is an ordinary table in the source and something else in the target: drop or rename the target's", label(rel.name))
+	}
+	record := &tableRecord{Shape: shape, Name: rel.name, OID: rel.OID, Columns: map[int]int{}}
+	for _, column := range shape.Columns {
+		if a := rel.named(column.Name); a != nil {
+			record.Columns[column.Number] = a.Number
+		}
+	}
+	return record
+}
+
+func (m *migration) createTable(e *sinks.Event) (*tableRecord, *relation) {
+	name := tableName(e.Table)
+	m.ensureSchema(name.Schema)
+	m.exec("CREATE TABLE %s (%s)", qualified(name), joinMapped(e.Table.Columns, func(c sinks.Column) string {
+		definition := quote(c.Name) + " " + m.targetType(c.Type, e.Table.Types).String()
+		if !c.Nullable {
+			definition += " NOT NULL"
+		}
+		return definition
+	}))
+	rel := m.describe(name)
+	record := m.adopt(e.Table, rel)
+	if record.keyDeferred = e.Op == sinks.OpSnapshotBegin; !record.keyDeferred {
+		m.addKey(rel, record.key(e.Table))
+	}
+	return record, rel
+}
+
+func (m *migration) finishCopy(e *sinks.Event) {
+	record := m.tables[e.Table.OID]
+	if record == nil {
+		return
+	}
+	if w := m.writers[e.Table.OID]; w != nil {
+		m.verifyGenerated(w)
+	}
+	if record.keyDeferred {
+		record.keyDeferred = false
+		m.addKey(m.describe(record.Name), record.key(record.Shape))
+	}
+	delete(m.writers, e.Table.OID)
+}
+
+// vacate frees a name that stands for another of the source's objects. The source has dropped or
+// renamed that one, and the feed may have yet to say which, so it is kept under another name.
+func (m *migration) vacate(name sinks.Name) {
+	if holder := m.tableNamed(name); holder != nil {
+		holder.Name.Table = "walfeed_replaced_" + oidText(holder.Shape.OID)
+		m.exec("ALTER TABLE IF EXISTS %s RENAME TO %s", qualified(name), quote(holder.Name.Table))
+		m.saveTable(holder)
+	}
+	m.vacateType(name)
+	m.dropView(name)
+}
+
+func (m *migration) dropTable(shape *sinks.Table) {
+	name := tableName(shape)
+	if record := m.tables[shape.OID]; record != nil {
+		name = record.Name
+		m.detachViews(record.Shape)
+		m.forgetTable(shape.OID)
+	} else if m.tableNamed(name) != nil {
+		return
+	}
+	rel := m.describe(name)
+	if rel.Kind != relkindTable {
+		return
+	}
+	if len(rel.Ancestors) > 0 { // or a foreign key to the root would be in the way
+		m.empty(rel)
+		m.exec("ALTER TABLE %s DETACH PARTITION %s", qualified(rel.Ancestors[0]), qualified(name))
+	}
+	// The source cannot have kept these. Anything else that depends on the table may be the target's own.
+	m.dropForeignKeys(name, "")
+	m.execEach(`SELECT format('ALTER TABLE %s NO INHERIT %s', inhrelid::regclass, inhparent::regclass)
+		FROM pg_inherits WHERE inhparent = $1`, oidText(rel.OID))
+	m.exec("DROP TABLE %s", qualified(name))
+}
+
+// dropForeignKeys drops those that refer to a column of a table or, if column is empty, to any.
+func (m *migration) dropForeignKeys(table sinks.Name, column string) {
+	m.execEach(`SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) FROM pg_constraint
+		WHERE contype = 'f' AND confrelid = $1::regclass AND conparentid = 0 AND ($2 = '' OR EXISTS
+			(SELECT FROM pg_attribute WHERE attrelid = confrelid AND attname = $2 AND attnum = ANY (confkey)))`, qualified(table), column)
+}
+
+// key returns the target's numbers for the columns of a shape's key.
+func (r *tableRecord) key(shape *sinks.Table) []int {
+	var numbers []int
+	for _, place := range keyColumns(shape) {
+		numbers = append(numbers, r.Columns[shape.Columns[place].Number])
+	}
+	return numbers
+}
+
+func (r *relation) hasKey(key []int) bool {
+	return slices.ContainsFunc(r.Indexes, func(i index) bool { return sameSet(i.Key, key) })
+}
+
+func (m *migration) addKey(rel *relation, key []int) {
+	if len(key) == 0 || rel.hasKey(key) || slices.ContainsFunc(key, func(n int) bool { return rel.numbered(n) == nil }) {
+		return
+	}
+	kind := "PRIMARY KEY"
+	if len(rel.Indexes) > 0 && rel.Indexes[0].Primary {
+		kind = "UNIQUE"
+	}
+	m.exec("ALTER TABLE %s ADD %s (%s)", qualified(rel.name), kind, joinMapped(key, func(n int) string { return quote(rel.numbered(n).Name) }))
+}
+
+// dropKey drops the constraint on exactly these columns, from the root if a partition inherits it.
+func (m *migration) dropKey(rel *relation, key []int) {
+	numbers := "{" + joinMapped(key, func(n int) string { return oidText(sinks.OID(n)) }) + "}"
+	m.execEach(`WITH RECURSIVE up AS (
+			SELECT * FROM pg_constraint WHERE conrelid = $1 AND contype IN ('p', 'u') AND conkey @> $2::int2[] AND conkey <@ $2::int2[]
+			UNION ALL SELECT parent.* FROM pg_constraint parent JOIN up ON parent.oid = up.conparentid)
+		SELECT format('ALTER TABLE %s DROP CONSTRAINT %I CASCADE', conrelid::regclass, conname) FROM up WHERE conparentid = 0`,
+		oidText(rel.OID), numbers)
+}
