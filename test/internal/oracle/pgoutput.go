@@ -176,7 +176,7 @@ func (t *translator) cell(column *pglogrepl.RelationMessageColumn, value *pglogr
 		c.kind = null
 	case typeName == "bool":
 		c.kind = boolean
-	case strings.Contains(" int2 int4 int8 float4 float8 ", " "+typeName+" "):
+	case slices.Contains([]string{"int2", "int4", "int8", "float4", "float8"}, typeName):
 		if c.text != "NaN" && !strings.HasSuffix(c.text, "Infinity") {
 			c.kind = number
 		}
