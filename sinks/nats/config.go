@@ -3,8 +3,10 @@ package nats
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,7 +24,7 @@ var (
 	streamForm = regexp.MustCompile(`^[\w-]+$`)
 	serverForm = regexp.MustCompile(`^([\w.-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?$`)
 
-	errURL = errors.New("the URL cannot be read: write nats://HOST[:PORT][,HOST…]/PREFIX, percent-encode any password, and give options in the configuration file")
+	errURL = errors.New("the URL cannot be read: write nats://HOST[:PORT][,HOST…]/PREFIX[?OPTION=VALUE&…], and percent-encode any password")
 )
 
 type settings struct {
@@ -42,10 +44,23 @@ type settings struct {
 
 func parseSettings(config sinks.Config) (settings, error) {
 	var s settings
-	if err := s.parseURL(config.URL); err != nil {
+	address, query, _ := strings.Cut(config.URL, "?")
+	values, err := url.ParseQuery(query)
+	if err != nil {
+		return s, errURL
+	}
+	if err := s.parseURL(address); err != nil {
 		return s, err
 	}
-	return s, cmp.Or(s.parseStream(config.Options), s.parseCredentials(config.Options), s.parseTLS(config.Options))
+	given := map[string]string{}
+	for key := range values {
+		// What is not an option may be the end of a password, so it is not repeated.
+		if given[key] = values.Get(key); !slices.Contains(options, key) {
+			return s, errors.New("the URL has an unknown option: use " + strings.Join(options, ", "))
+		}
+	}
+	maps.Copy(given, config.Options)
+	return s, cmp.Or(s.parseStream(given), s.parseCredentials(given), s.parseTLS(given))
 }
 
 // parseURL does without url.Parse, which takes no list of hosts.
@@ -65,7 +80,7 @@ func (s *settings) parseURL(text string) error {
 		}
 	}
 	for server := range strings.SplitSeq(authority, ",") {
-		if !serverForm.MatchString(server) || strings.ContainsAny(prefix, "?@") {
+		if !serverForm.MatchString(server) || strings.Contains(prefix, "@") {
 			return errURL
 		}
 	}

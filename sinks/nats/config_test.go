@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nkeys"
 	"pgregory.net/rapid"
 
+	"github.com/walfeed/walfeed/internal/natstest"
 	"github.com/walfeed/walfeed/sinks"
 )
 
@@ -34,7 +35,8 @@ func TestBadSettingsAreNamedWithoutSecrets(t *testing.T) {
 		{"nats:", "", "", "cannot be read"},
 		{"nats://u:hunter2%zz@h/p", "", "", "cannot be read"},
 		{"nats://u:1/hunter2@h/p", "", "", "cannot be read"},
-		{"nats://h/p?token=hunter2", "", "", "configuration file"},
+		{"nats://h/p?hunter2", "", "", "replicas, stream"},
+		{"nats://h/p?replicas=0", "", "", "1 to 5"},
 		{"nats://h/p.*", "", "", "prefix"},
 		{"nats://h/p..q", "", "", "prefix"},
 		{"nats://h/p", "stream", "a.b", "stream"},
@@ -65,9 +67,9 @@ func writeFile(t *testing.T, content []byte) string {
 }
 
 func TestCheckCreatesNothing(t *testing.T) {
-	server := startServer(t, "")
-	must(t, check(t, server.url(), nil))
-	if _, err := server.client().Stream(t.Context(), "shop_cdc"); !errors.Is(err, jetstream.ErrStreamNotFound) {
+	server := natstest.Start(t, "")
+	must(t, check(t, server.URL(), nil))
+	if _, err := server.Client().Stream(t.Context(), "shop_cdc"); !errors.Is(err, jetstream.ErrStreamNotFound) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -79,12 +81,12 @@ func TestCredentials(t *testing.T) {
 	must(t, err)
 	seed, err := user.Seed()
 	must(t, err)
-	server := startServer(t, fmt.Sprintf(`authorization { users: [{user: ann, password: "p@ss"}, {nkey: %s},
+	server := natstest.Start(t, fmt.Sprintf(`authorization { users: [{user: ann, password: "p@ss"}, {nkey: %s},
 		{user: bob, password: b, permissions: {publish: "$JS.API.>"}}] }`, public))
-	as := func(credentials string) string { return strings.Replace(server.url(), "//", "//"+credentials+"@", 1) }
+	as := func(credentials string) string { return strings.Replace(server.URL(), "//", "//"+credentials+"@", 1) }
 	must(t, check(t, as("ann:p%40ss"), nil))
 	must(t, check(t, as("ann"), map[string]string{"password": "p@ss"}))
-	must(t, check(t, server.url(), map[string]string{"nkey_file": writeFile(t, seed)}))
+	must(t, check(t, server.URL(), map[string]string{"nkey_file": writeFile(t, seed)}))
 	err = check(t, as("ann:hunter2"), nil)
 	if wantError(t, err, nil, "Authorization Violation"); strings.Contains(err.Error(), "hunter2") {
 		t.Fatal(err)
@@ -100,8 +102,8 @@ func TestTLSAndToken(t *testing.T) {
 	must(t, err)
 	certFile := writeFile(t, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw}))
 	keyFile := writeFile(t, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
-	server := startServer(t, fmt.Sprintf("tls { cert_file: %q, key_file: %q }\nauthorization { token: sesame }", certFile, keyFile))
-	must(t, check(t, server.url(), map[string]string{"tls_ca_file": certFile, "token": "sesame"}))
-	wantError(t, check(t, server.url(), map[string]string{"token": "sesame"}), nil, "certificate")
-	wantError(t, check(t, startServer(t, "").url(), map[string]string{"tls": "true"}), nil, "secure connection not available")
+	server := natstest.Start(t, fmt.Sprintf("tls { cert_file: %q, key_file: %q }\nauthorization { token: sesame }", certFile, keyFile))
+	must(t, check(t, server.URL()+"?token=sesame", map[string]string{"tls_ca_file": certFile}))
+	wantError(t, check(t, server.URL(), map[string]string{"token": "sesame"}), nil, "certificate")
+	wantError(t, check(t, natstest.Start(t, "").URL(), map[string]string{"tls": "true"}), nil, "secure connection not available")
 }

@@ -6,27 +6,34 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/walfeed/walfeed/internal/natstest"
 	"github.com/walfeed/walfeed/sinks"
 	"github.com/walfeed/walfeed/sinks/sinktest"
 )
 
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
 func TestSuite(t *testing.T) {
 	sinktest.Run(t, func(t *testing.T) sinktest.Destination {
-		server := startServer(t, "")
+		server := natstest.Start(t, "")
 		return sinktest.Destination{
-			Config:      sinks.Config{URL: server.url()},
+			Config:      sinks.Config{URL: server.URL()},
 			ExactlyOnce: true,
 			Events: func(yield func([]byte) bool) {
-				server.messages(func(message jetstream.Msg) bool { return yield(message.Data()) })
+				server.Messages(func(message jetstream.Msg) bool { return yield(message.Data()) })
 			},
-			Down: server.stop,
-			Up:   server.start,
+			Down: server.Down,
+			Up:   server.Up,
 		}
 	})
 }
@@ -84,9 +91,13 @@ func leave(t *testing.T, s sinks.Sink, events []sinks.Event) {
 	must(t, errors.Join(s.Write(t.Context(), events), s.(*sink).chain.drain(t.Context()), s.Close()))
 }
 
-func wantIDs(t *testing.T, server *server, want string) {
+func wantIDs(t *testing.T, server *natstest.Server, want string) {
 	t.Helper()
-	if got := strings.Join(server.ids(), " "); got != want {
+	var ids []string
+	for message := range server.Messages {
+		ids = append(ids, message.Headers().Get(jetstream.MsgIDHeader))
+	}
+	if got := strings.Join(ids, " "); got != want {
 		t.Fatalf("the stream has\n%s; want\n%s", got, want)
 	}
 }
@@ -98,16 +109,16 @@ func wantError(t *testing.T, err, class error, words string) {
 	}
 }
 
-func (s *server) createStream(config jetstream.StreamConfig) {
+func createStream(t *testing.T, s *natstest.Server, config jetstream.StreamConfig) {
 	config.Name, config.Subjects = "shop_cdc", append(config.Subjects, "shop.cdc.>")
-	_, err := s.client().CreateStream(s.tb.Context(), config)
-	must(s.tb, err)
+	_, err := s.Client().CreateStream(t.Context(), config)
+	must(t, err)
 }
 
 func TestResumeWithinATransactionNeedsNoMemoryOfIDs(t *testing.T) {
-	server := startServer(t, "")
-	server.createStream(jetstream.StreamConfig{Duplicates: 100 * time.Millisecond})
-	config := sinks.Config{URL: server.url()}
+	server := natstest.Start(t, "")
+	createStream(t, server, jetstream.StreamConfig{Duplicates: 100 * time.Millisecond})
+	config := sinks.Config{URL: server.URL()}
 	events := slices.Insert(transaction(0x10, 1, 1), 2, sinks.Event{Op: sinks.OpSchema, LSN: 0x10, Seq: 1, Table: table, Change: &sinks.SchemaChange{}})
 	var saved sinks.Position
 	for n := range len(events) + 1 {
@@ -118,7 +129,7 @@ func TestResumeWithinATransactionNeedsNoMemoryOfIDs(t *testing.T) {
 	}
 	wantIDs(t, server, "0/10:begin:0 0/10:insert:1 0/10:schema:1 0/10:insert:2 0/10:commit:0")
 	var subjects []string
-	for message := range server.messages {
+	for message := range server.Messages {
 		subjects = append(subjects, message.Subject())
 	}
 	if want := []string{"shop.cdc.transaction", "shop.cdc.public.a%2Eb", "shop.cdc.transaction"}; !slices.Equal(slices.Compact(subjects), want) {
@@ -130,17 +141,17 @@ func TestResumeWithinATransactionNeedsNoMemoryOfIDs(t *testing.T) {
 }
 
 func TestDebeziumResumesWithinAnEvent(t *testing.T) {
-	server := startServer(t, "")
-	config := sinks.Config{URL: server.url(), Format: sinks.FormatDebezium}
+	server := natstest.Start(t, "")
+	config := sinks.Config{URL: server.URL(), Format: sinks.FormatDebezium}
 	events := transaction(0x10, 1, 2)
 	events[2].Op, events[2].Old = sinks.OpUpdate, events[1].New
 	s, saved := open(t, config, sinks.Position{})
 	must(t, s.Close())
 
 	// The stream has room for the insert and for half of the change of key.
-	stream := server.stream().CachedInfo().Config
+	stream := server.Stream().CachedInfo().Config
 	for _, stream.MaxMsgs = range []int64{2, -1, -1} {
-		_, err := server.client().UpdateStream(t.Context(), stream)
+		_, err := server.Client().UpdateStream(t.Context(), stream)
 		must(t, err)
 		s, _ = open(t, config, saved)
 		if _, err = deliver(t.Context(), s, events); (err == nil) != (stream.MaxMsgs < 0) {
@@ -152,9 +163,9 @@ func TestDebeziumResumesWithinAnEvent(t *testing.T) {
 
 func TestNothingIsStoredAfterARefusedEvent(t *testing.T) {
 	for words, size := range map[string]int{"max_msg_size": 2000, "max_payload of 8192": 9000} {
-		server := startServer(t, "max_payload: 8192")
-		server.createStream(jetstream.StreamConfig{MaxMsgSize: 1000})
-		config := sinks.Config{URL: server.url()}
+		server := natstest.Start(t, "max_payload: 8192")
+		createStream(t, server, jetstream.StreamConfig{MaxMsgSize: 1000})
+		config := sinks.Config{URL: server.URL()}
 		var saved sinks.Position
 		for range 2 {
 			s, position := open(t, config, saved)
@@ -172,12 +183,12 @@ func TestNothingIsStoredAfterARefusedEvent(t *testing.T) {
 }
 
 func TestAStrangerLeavesNoGap(t *testing.T) {
-	server := startServer(t, "")
-	config := sinks.Config{URL: server.url(), Name: "bus"}
+	server := natstest.Start(t, "")
+	config := sinks.Config{URL: server.URL(), Name: "bus"}
 	s, _ := open(t, config, sinks.Position{})
 	saved, err := deliver(t.Context(), s, transaction(0x10))
 	must(t, err)
-	_, err = server.client().Publish(t.Context(), "shop.cdc.other", nil, jetstream.WithMsgID("stranger"))
+	_, err = server.Client().Publish(t.Context(), "shop.cdc.other", nil, jetstream.WithMsgID("stranger"))
 	must(t, err)
 	_, err = deliver(t.Context(), s, transaction(0x20, 1))
 	wantError(t, err, errContended, "")
@@ -185,45 +196,45 @@ func TestAStrangerLeavesNoGap(t *testing.T) {
 	_, _, err = tryOpen(t, config, saved)
 	wantError(t, err, sinks.ErrHalted, "nats stream rmm shop_cdc 3")
 
-	must(t, server.stream().DeleteMsg(t.Context(), 3))
+	must(t, server.Stream().DeleteMsg(t.Context(), 3))
 	s, _ = open(t, config, saved)
 	leave(t, s, transaction(0x20))
 	wantIDs(t, server, "0/10:begin:0 0/10:commit:0 0/20:begin:0 0/20:commit:0")
 
-	must(t, server.client().DeleteStream(t.Context(), "shop_cdc"))
+	must(t, server.Client().DeleteStream(t.Context(), "shop_cdc"))
 	_, _, err = tryOpen(t, config, saved)
 	wantError(t, err, sinks.ErrHalted, "is gone: restore it, or start over with `walfeed sink remove bus`")
-	server.createStream(jetstream.StreamConfig{})
+	createStream(t, server, jetstream.StreamConfig{})
 	_, _, err = tryOpen(t, config, saved)
 	wantError(t, err, sinks.ErrHalted, "made anew")
 
-	_, _, err = tryOpen(t, sinks.Config{URL: server.url() + ".nested"}, sinks.Position{})
+	_, _, err = tryOpen(t, sinks.Config{URL: server.URL() + ".nested"}, sinks.Position{})
 	wantError(t, err, sinks.ErrHalted, "choose another prefix")
 }
 
 func TestIDsRemoveRepeatsOfMessagesThatAreGone(t *testing.T) {
-	server := startServer(t, "")
-	config := sinks.Config{URL: server.url()}
+	server := natstest.Start(t, "")
+	config := sinks.Config{URL: server.URL()}
 	s, saved := open(t, config, sinks.Position{})
 	events := transaction(0x10, 1, 1)
 	leave(t, s, events[:2])
-	must(t, server.stream().Purge(t.Context()))
+	must(t, server.Stream().Purge(t.Context()))
 	s, _ = open(t, config, saved)
 	leave(t, s, events)
 	wantIDs(t, server, "0/10:insert:2 0/10:commit:0")
 
 	// A sink that starts over must not be taken for a repeat.
-	must(t, server.stream().Purge(t.Context()))
+	must(t, server.Stream().Purge(t.Context()))
 	s, _ = open(t, config, sinks.Position{})
 	leave(t, s, events[:2])
 	wantIDs(t, server, "0/10:begin:0@4 0/10:insert:1@4")
 }
 
 func TestFrozenServerGivesWayToCancellation(t *testing.T) {
-	server := startServer(t, "")
-	s, _ := open(t, sinks.Config{URL: server.url()}, sinks.Position{})
+	server := natstest.Start(t, "")
+	s, _ := open(t, sinks.Config{URL: server.URL()}, sinks.Position{})
 	must(t, s.Write(t.Context(), transaction(0x10)))
-	server.process.Signal(syscall.SIGSTOP)
+	server.Freeze()
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
 	_, err := deliver(ctx, s, transaction(0x20, slices.Repeat([]int{500_000}, 20)...))
@@ -233,7 +244,7 @@ func TestFrozenServerGivesWayToCancellation(t *testing.T) {
 }
 
 func BenchmarkPublish(b *testing.B) {
-	s, _ := open(b, sinks.Config{URL: startServer(b, "").url()}, sinks.Position{})
+	s, _ := open(b, sinks.Config{URL: natstest.Start(b, "").URL()}, sinks.Position{})
 	lsn := start.LSN
 	for b.Loop() {
 		lsn++

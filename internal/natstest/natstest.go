@@ -1,4 +1,5 @@
-package nats
+// Package natstest runs a real nats-server for tests.
+package natstest
 
 import (
 	"fmt"
@@ -23,23 +24,25 @@ func must(tb testing.TB, err error) {
 	}
 }
 
-// server is a real nats-server.
-type server struct {
+// Server has JetStream, and is killed when its test ends.
+type Server struct {
 	tb           testing.TB
 	address, dir string
 	process      *pgtest.Process
 }
 
-func startServer(tb testing.TB, config string) *server {
-	s := &server{tb: tb, address: fmt.Sprintf("127.0.0.1:%d", pgtest.FreePort()), dir: tb.TempDir()}
+// Start starts a server with more lines for its configuration file.
+func Start(tb testing.TB, config string) *Server {
+	s := &Server{tb: tb, address: fmt.Sprintf("127.0.0.1:%d", pgtest.FreePort()), dir: tb.TempDir()}
 	config = fmt.Sprintf("listen: %q\njetstream { store_dir: %q }\n%s\n", s.address, s.dir, config)
 	must(tb, os.WriteFile(filepath.Join(s.dir, "conf"), []byte(config), 0o600))
-	s.start()
+	s.Up()
 	tb.Cleanup(func() { s.process.Kill() })
 	return s
 }
 
-func (s *server) start() {
+// Up starts the server, and waits until it listens.
+func (s *Server) Up() {
 	program := pgtest.Program(s.tb, "nats-server", pgtest.Package{Apt: "nats-server"})
 	var err error
 	s.process, err = pgtest.Spawn(exec.Command(program, "-c", filepath.Join(s.dir, "conf"), "-l", filepath.Join(s.dir, "log")))
@@ -54,14 +57,17 @@ func (s *server) start() {
 	s.tb.Fatalf("nats-server did not start:\n%s", log)
 }
 
-func (s *server) stop() {
+// Down shuts the server down.
+func (s *Server) Down() {
 	s.process.Signal(syscall.SIGINT)
 	_ = s.process.Wait()
 }
 
-func (s *server) url() string { return "nats://" + s.address + "/shop.cdc" }
+// URL names a sink with the prefix shop.cdc.
+func (s *Server) URL() string { return "nats://" + s.address + "/shop.cdc" }
 
-func (s *server) client() jetstream.JetStream {
+// Client makes a new connection.
+func (s *Server) Client() jetstream.JetStream {
 	conn, err := nats.Connect(s.address, nats.NoReconnect())
 	must(s.tb, err)
 	s.tb.Cleanup(conn.Close)
@@ -70,14 +76,16 @@ func (s *server) client() jetstream.JetStream {
 	return js
 }
 
-func (s *server) stream() jetstream.Stream {
-	stream, err := s.client().Stream(s.tb.Context(), "shop_cdc")
+// Stream returns the stream of [Server.URL].
+func (s *Server) Stream() jetstream.Stream {
+	stream, err := s.Client().Stream(s.tb.Context(), "shop_cdc")
 	must(s.tb, err)
 	return stream
 }
 
-func (s *server) messages(yield func(jetstream.Msg) bool) {
-	stream := s.stream()
+// Messages yields all that is in [Server.Stream], in order.
+func (s *Server) Messages(yield func(jetstream.Msg) bool) {
+	stream := s.Stream()
 	consumer, err := stream.CreateConsumer(s.tb.Context(), jetstream.ConsumerConfig{AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: -1, AckWait: time.Hour})
 	must(s.tb, err)
 	for left := stream.CachedInfo().State.Msgs; left > 0; {
@@ -95,9 +103,5 @@ func (s *server) messages(yield func(jetstream.Msg) bool) {
 	}
 }
 
-func (s *server) ids() (ids []string) {
-	for message := range s.messages {
-		ids = append(ids, message.Headers().Get(jetstream.MsgIDHeader))
-	}
-	return ids
-}
+// Freeze stops the process, which then neither reads nor answers.
+func (s *Server) Freeze() { s.process.Signal(syscall.SIGSTOP) }
