@@ -164,6 +164,9 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"slot = 'a'\nmemory = 1g", "", "line 2"},
 		{"data_dir = 'a'\ndata-dir = 'b'", "", "line 2: data-dir: it is already set"},
 		{"slot = ['a', 'b']", "", "one value"},
+		{"slot =\u00A0'a'", "", "line 1, column 7: this is a no-break space"},
+		{"slot = “a”", "", "curly quote"},
+		{"[[sink]]\nurl = 'stdout'\nname = ''", "", "line 3: name: "},
 		{"tables = []", "", "empty list"},
 		{"sink = []", "", "empty"},
 		{"memory = 256", "", "give a unit"},
@@ -194,6 +197,12 @@ func TestMistakesAreNamed(t *testing.T) {
 func TestMisspelledVariableWarns(t *testing.T) {
 	cfg := mustLoad(t, "", "WALFEED_DATADIR=x", "WALFEED_SERVICE_HOST=10.0.0.1", "WALFEED_PORT=tcp://10.0.0.1:7432")
 	if want := []string{"WALFEED_DATADIR is ignored: did you mean WALFEED_DATA_DIR?"}; !reflect.DeepEqual(cfg.Warnings, want) {
+		t.Errorf("got %q", cfg.Warnings)
+	}
+}
+
+func TestEmptyFileWarns(t *testing.T) {
+	if cfg := mustLoad(t, "\n"); len(cfg.Warnings) != 1 || !strings.Contains(cfg.Warnings[0], "sets nothing") {
 		t.Errorf("got %q", cfg.Warnings)
 	}
 }

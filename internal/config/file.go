@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -24,9 +25,7 @@ func (l *loader) readFile(path string) error {
 	// The decoder knows all of TOML's rules, but only the parser tells the line of a key.
 	var syntax *toml.DecodeError
 	if err := toml.Unmarshal(content, &map[string]any{}); errors.As(err, &syntax) {
-		line, column := syntax.Position()
-		return fmt.Errorf("%s line %d, column %d: %s; the file is TOML, with lines such as memory = \"256MiB\"",
-			path, line, column, strings.TrimPrefix(syntax.Error(), "toml: "))
+		return syntaxError(path, content, syntax)
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -36,6 +35,22 @@ func (l *loader) readFile(path string) error {
 	}
 	l.fail(path, f.parser.Error())
 	return l.err
+}
+
+// syntaxError does not quote the line, which may hold a password.
+func syntaxError(path string, content []byte, syntax *toml.DecodeError) error {
+	line, column := syntax.Position()
+	cause := strings.TrimPrefix(syntax.Error(), "toml: ")
+	if lines := strings.Split(string(content), "\n"); line <= len(lines) && column <= len(lines[line-1]) {
+		// What a web page or a word processor leaves in pasted text looks right, and the decoder names only its first byte.
+		switch r, _ := utf8.DecodeRuneInString(lines[line-1][column-1:]); r {
+		case '\u00A0':
+			cause = "this is a no-break space, where a plain one should be"
+		case '“', '”', '‘', '’':
+			cause = "this is a curly quote, where a straight one should be"
+		}
+	}
+	return fmt.Errorf(`%s line %d, column %d: %s; the file is TOML, with lines such as memory = "256MiB"`, path, line, column, cause)
 }
 
 // readText returns UTF-8 from a file that may begin with a byte order mark, as Windows tools write it.

@@ -119,6 +119,9 @@ func (l *loader) gather(input Input, cfg *Config) error {
 			if err := l.readFile(cfg.File); err != nil {
 				return err
 			}
+			if len(l.top)+len(l.sinks) == 0 {
+				cfg.Warnings = append(cfg.Warnings, "the configuration file "+cfg.File+" sets nothing")
+			}
 		}
 	}
 	if _, replaced := given["sink"]; replaced {

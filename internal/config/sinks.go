@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -85,7 +84,10 @@ func (l *loader) readSink(from sinkSection, sink *Sink) {
 	sink.Driver, err = sinks.Lookup(sink.URL)
 	l.fail(from.section["url"].origin, err)
 	l.readOptions(from.section, sink)
-	sink.Name = cmp.Or(read(l, from.section, "name", parseName), SinkName(sink.URL))
+	sink.Name = SinkName(sink.URL)
+	if _, own := from.section["name"]; own {
+		sink.Name = read(l, from.section, "name", parseName)
+	}
 	sink.Tables = l.readFilter(from.section)
 	sink.ExcludeColumns = read(l, from.section, "exclude_columns", tables.ParseColumns)
 	sink.Detach = read(l, from.section, "on_overflow", oneOf[string]("pause", "detach")) == "detach"
@@ -134,8 +136,8 @@ func (l *loader) readOptions(from section, sink *Sink) {
 }
 
 func parseName(text string) (string, error) {
-	if !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
-		return "", errors.New("a sink's name must be one line of UTF-8")
+	if text == "" || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+		return "", errors.New("a sink's name must be one line of UTF-8, and not empty")
 	}
 	return text, nil
 }

@@ -114,7 +114,7 @@ function showDetails({ source, positions, transactions, spill, feed, snapshot, e
   ]);
   showFacts("#feed", [
     ["Size", `${size(feed.bytes)} of ${size(feed.retain_bytes)}`], ["After", feed.start], ["Up to", feed.end],
-    ["Reads from memory", count(feed.memory_reads)], ["Reads from disk", count(feed.disk_reads)], ["HTTP readers", feed.readers],
+    ["Memory reads", count(feed.memory_reads)], ["Disk reads", count(feed.disk_reads)], ["HTTP readers", feed.readers],
   ]);
   showFacts("#snapshots", [
     ["xmin", snapshot.xmin], ["xmax", snapshot.xmax], ["Committed set", count(snapshot.committed)],
