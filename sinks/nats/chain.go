@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -30,9 +31,11 @@ var errContended = errors.New("the stream did not end where this sink left it: i
 // chain publishes without waiting, each message on the condition that it directly follows the one before.
 //
 // The sequence number alone would not do: a stranger's message could take the number of one that was
-// refused, and the next would be stored after a gap. So the condition names the id too.
+// refused, and the next would be stored after a gap. So the condition names the id too, except on a
+// replicated stream. There each replica judges the id alone, and one that has just restarted may not know it.
 type chain struct {
-	link *link
+	link       *link
+	replicated bool
 	// sequence and id are those of the last message sent. id is empty until one has been stored.
 	sequence uint64
 	id       string
@@ -58,7 +61,7 @@ func (c *chain) add(ctx context.Context, id string, message *nats.Msg) error {
 	}
 	message.Header.Set(jetstream.MsgIDHeader, id)
 	message.Header.Set(jetstream.ExpectedLastSeqHeader, strconv.FormatUint(c.sequence, 10))
-	if c.id != "" {
+	if c.id != "" && !c.replicated {
 		message.Header.Set(jetstream.ExpectedLastMsgIDHeader, c.id)
 	}
 	ack, err := c.link.js.PublishMsgAsync(message, jetstream.WithRetryAttempts(0))
@@ -105,11 +108,23 @@ func (c *chain) settle(ctx context.Context) error {
 	if err == nil {
 		err = oldest.check(got)
 	}
+	if errors.Is(err, errContended) && c.storedAny(ctx, c.flight[1:]) {
+		err = sinks.Halt(fmt.Errorf("another publisher took the stream's message %d, so events are missing there: stop it, and go back with `walfeed sink seek`", oldest.sequence))
+	}
 	if c.err = err; err == nil {
 		c.flight[0] = sent{}
 		c.flight, c.bytes = c.flight[1:], c.bytes-oldest.size
 	}
 	return err
+}
+
+func (c *chain) storedAny(ctx context.Context, messages []sent) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestPatience)
+	defer cancel()
+	return slices.ContainsFunc(messages, func(message sent) bool {
+		got, err := c.await(ctx, message)
+		return err == nil && !got.Duplicate
+	})
 }
 
 func (c *chain) await(ctx context.Context, message sent) (*jetstream.PubAck, error) {

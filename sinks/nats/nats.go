@@ -98,7 +98,7 @@ func (s *sink) resume(ctx context.Context, saved sinks.Position) (sinks.Position
 	}
 	// The end is read first. If a message lands after that, the chain breaks at once, and Open runs again.
 	end := stream.CachedInfo().State.LastSeq
-	s.chain = chain{link: &s.link, sequence: end}
+	s.chain = chain{link: &s.link, sequence: end, replicated: stream.CachedInfo().Config.Replicas > 1}
 	last, err := s.lastMessage(ctx, stream)
 	switch {
 	case err != nil:

@@ -212,6 +212,18 @@ func TestAStrangerLeavesNoGap(t *testing.T) {
 	wantError(t, err, sinks.ErrHalted, "choose another prefix")
 }
 
+func TestAGapInAReplicatedStreamHalts(t *testing.T) {
+	server := natstest.Start(t, "")
+	s, _ := open(t, sinks.Config{URL: server.URL()}, sinks.Position{})
+	s.(*sink).chain.replicated = true
+	_, err := deliver(t.Context(), s, transaction(0x10))
+	must(t, err)
+	_, err = server.Client().Publish(t.Context(), "shop.cdc.other", nil)
+	must(t, err)
+	_, err = deliver(t.Context(), s, transaction(0x20, 1))
+	wantError(t, err, sinks.ErrHalted, "message 3, so events are missing")
+}
+
 func TestIDsRemoveRepeatsOfMessagesThatAreGone(t *testing.T) {
 	server := natstest.Start(t, "")
 	config := sinks.Config{URL: server.URL()}

@@ -1,0 +1,82 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/walfeed/walfeed/internal/natstest"
+	"github.com/walfeed/walfeed/internal/pgtest"
+	"github.com/walfeed/walfeed/sinks"
+)
+
+func TestClusterLosesItsLeader(t *testing.T) {
+	var routes, hosts []string
+	for range 3 {
+		routes = append(routes, fmt.Sprintf("127.0.0.1:%d", pgtest.FreePort()))
+	}
+	servers := map[string]*natstest.Server{}
+	for i, route := range routes {
+		name := fmt.Sprint("n", i)
+		servers[name] = natstest.Start(t, fmt.Sprintf("server_name: %s\ncluster { name: c, listen: %q, routes: [\"nats://%s\"] }",
+			name, route, strings.Join(routes, `", "nats://`)))
+		hosts = append(hosts, strings.Split(servers[name].URL(), "/")[2])
+	}
+	config := sinks.Config{URL: "nats://" + strings.Join(hosts, ",") + "/shop.cdc?replicas=3"}
+	const last, rows = 8, 500
+	var saved sinks.Position
+	var stopped *natstest.Server
+	try := func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+		defer cancel()
+		s, err := newSink(config)
+		must(t, err)
+		defer s.Close()
+		from, err := s.Open(ctx, saved)
+		for lsn := from.LSN + 1; err == nil && lsn <= last; lsn++ {
+			events := transaction(lsn, slices.Repeat([]int{10}, rows)...)
+			if err = s.Write(ctx, events[:rows/2]); err == nil && lsn == last/2 && stopped == nil {
+				stopped = servers[servers["n0"].Stream().CachedInfo().Cluster.Leader]
+				stopped.Down()
+			}
+			if err == nil {
+				if from, err = deliver(ctx, s, events[rows/2:]); err == nil {
+					saved = from
+				}
+			}
+		}
+		return err
+	}
+	deadline := time.Now().Add(2 * time.Minute)
+	for err := try(); err != nil; err = try() {
+		if t.Log(err); errors.Is(err, sinks.ErrHalted) || errors.Is(err, sinks.ErrRejected) || time.Now().After(deadline) {
+			t.Fatal("the sink did not recover")
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+
+	var got, want []string
+	for lsn := sinks.LSN(1); lsn <= last; lsn++ {
+		for _, e := range transaction(lsn, make([]int, rows)...) {
+			want = append(want, string(messageID(nil, &e, 0, 0)))
+		}
+	}
+	survivor := servers["n0"]
+	if survivor == stopped {
+		survivor = servers["n1"]
+	}
+	for sequence, stream := uint64(1), survivor.Stream(); sequence <= stream.CachedInfo().State.LastSeq; sequence++ {
+		message, err := stream.GetMsg(t.Context(), sequence)
+		must(t, err)
+		got = append(got, message.Header.Get(jetstream.MsgIDHeader))
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("the stream's %d messages are not the %d that were sent, in order", len(got), len(want))
+	}
+}
