@@ -66,6 +66,9 @@ func (m *migration) follow(e *sinks.Event) {
 	record.Shape, record.AwaitsCopy = withoutFill(e.Table), false
 	m.saveTable(record)
 	m.detachViews(e.Table)
+	if copying {
+		m.dropReplacedTypes()
+	}
 }
 
 // locate finds the table that stands for the event's, or takes one over by its name, or creates it.

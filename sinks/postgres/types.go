@@ -7,6 +7,8 @@ import (
 	"github.com/walfeed/walfeed/sinks"
 )
 
+const replacedType = "walfeed_replaced_type_"
+
 // followTypes creates the types of the event's shape, or moves them forward. A type never moves back:
 // when another table's copy has brought a newer definition, this table's values are translated.
 func (m *migration) followTypes(e *sinks.Event, table *tableRecord) {
@@ -115,24 +117,35 @@ func (m *migration) defineType(def *sinks.Type, types []sinks.Type) {
 // vacateType frees a name from the type that had it. The feed does not say when a type is dropped.
 func (m *migration) vacateType(name sinks.Name) {
 	holder := m.typeNamed(name)
-	switch {
-	case holder == nil:
-	case holder.Unmanaged || holder.Type.Kind == sinks.TypeBase || m.typeKind(name) == "":
-		m.forgetType(holder.Type.OID)
-	case !m.exists(`SELECT FROM pg_type t JOIN pg_depend d ON d.refclassid = 'pg_type'::regclass AND d.deptype = 'n'
-		AND d.refobjid IN (t.oid, t.typarray, (SELECT rngmultitypid FROM pg_range WHERE rngtypid = t.oid))
-		WHERE t.oid = $1::regtype AND d.classid IN ('pg_class'::regclass, 'pg_type'::regclass, 'pg_rewrite'::regclass)`, qualified(name)) &&
-		(holder.Type.Kind == sinks.TypeRange || !m.exists(`SELECT FROM pg_depend WHERE refclassid = 'pg_type'::regclass
-			AND refobjid = $1::regtype AND deptype = 'n' AND classid <> 'pg_constraint'::regclass`, qualified(name))):
-		m.exec("DROP TYPE %s", qualified(name))
-		m.forgetType(holder.Type.OID)
-	default:
-		holder.Name.Table = "walfeed_replaced_type_" + oidText(holder.Type.OID)
-		m.rename("TYPE", name, holder.Name)
-		if holder.Type.Multirange != "" {
-			m.renameMultirange(holder.Name, sinks.Name{Schema: name.Schema, Table: holder.Name.Table + "_multirange"})
+	if holder == nil || m.dropTypeIfUnused(holder) {
+		return
+	}
+	holder.Name.Table = replacedType + oidText(holder.Type.OID)
+	m.rename("TYPE", name, holder.Name)
+	if holder.Type.Multirange != "" {
+		m.renameMultirange(holder.Name, sinks.Name{Schema: name.Schema, Table: holder.Name.Table + "_multirange"})
+	}
+	m.saveType(holder)
+}
+
+// dropTypeIfUnused reports whether the record is gone. A type that is not the sink's to drop is only forgotten.
+func (m *migration) dropTypeIfUnused(record *typeRecord) bool {
+	if !record.Unmanaged && record.Type.Kind != sinks.TypeBase {
+		m.exec("DO %s", literal("BEGIN DROP TYPE IF EXISTS "+qualified(record.Name)+"; EXCEPTION WHEN dependent_objects_still_exist THEN END"))
+		if m.typeKind(record.Name) != "" {
+			return false
 		}
-		m.saveType(holder)
+	}
+	m.forgetType(record.Type.OID)
+	return true
+}
+
+// dropReplacedTypes drops the types that lost their names, once no column has them.
+func (m *migration) dropReplacedTypes() {
+	for _, record := range m.types {
+		if record.Name.Table == replacedType+oidText(record.Type.OID) {
+			m.dropTypeIfUnused(record)
+		}
 	}
 }
 
