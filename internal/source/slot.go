@@ -1,0 +1,128 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"time"
+
+	"github.com/walfeed/walfeed/internal/pg"
+)
+
+// Slot is the state of a replication slot.
+type Slot struct {
+	Exists, Physical, Active bool
+	// Lost says that the server has given up the WAL that it held.
+	Lost bool
+	// HoldsXmin says that it keeps vacuum from removing rows.
+	HoldsXmin bool
+	// Restart is where the WAL that it holds begins, and 0 if it holds none.
+	Restart pg.LSN
+}
+
+// Slot reads a slot's state.
+func (s *Session) Slot(ctx context.Context, name string) (Slot, error) {
+	row, err := s.row(ctx, `select slot_type, active, wal_status, coalesce(xmin, catalog_xmin), restart_lsn
+		from pg_replication_slots where slot_name::text = `+quoteText(name))
+	if errors.Is(err, errNoRow) {
+		return Slot{}, nil
+	} else if err != nil {
+		return Slot{}, err
+	}
+	return Slot{true, row[0] == "physical", row[1] == "t", row[2] == "lost", row[3] != "", lsnOf(row[4])}, nil
+}
+
+// FreeSlots returns how many more slots the server allows.
+func (s *Session) FreeSlots(ctx context.Context) (int, error) {
+	row, err := s.row(ctx, "select current_setting('max_replication_slots')::int - count(*) from pg_replication_slots")
+	if err != nil {
+		return 0, err
+	}
+	return number[int](row[0]), nil
+}
+
+// RemedyNoSlot says what to do when the server has no free slot.
+const RemedyNoSlot = "drop one that is not needed, or raise max_replication_slots and restart the server"
+
+// CreateSlot makes a physical slot that holds WAL from the latest redo pointer on, and returns that.
+func (s *Session) CreateSlot(ctx context.Context, name string) (pg.LSN, error) {
+	row, err := s.row(ctx, "select lsn from pg_create_physical_replication_slot("+quoteText(name)+", true)")
+	switch sqlState(err) {
+	case "53400", "55000":
+		return 0, Refusal("%s has no free replication slot: %s", s.Host, RemedyNoSlot)
+	case "42710", "42602", "42622", "42939", "42501":
+		return 0, Refusal("the slot %s cannot be made: %w; check --slot and the role", name, err)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return lsnOf(row[0]), nil
+}
+
+// DropSlot drops a physical slot, if there is one.
+func (s *Session) DropSlot(ctx context.Context, name string) error {
+	_, err := s.quick(ctx, "select pg_drop_replication_slot(slot_name) from pg_replication_slots where slot_type = 'physical' and slot_name::text = "+quoteText(name))
+	return err
+}
+
+// AdvanceSlot lets the server remove the WAL before lsn. It does nothing to a slot that is past it or gone.
+func (s *Session) AdvanceSlot(ctx context.Context, name string, lsn pg.LSN) error {
+	_, err := s.quick(ctx, fmt.Sprintf(`select pg_replication_slot_advance(slot_name, '%s') from pg_replication_slots
+		where slot_name::text = %s and slot_type = 'physical' and not active and restart_lsn < '%[1]s' and wal_status <> 'lost'`, lsn, quoteText(name)))
+	return err
+}
+
+// Redo returns the redo pointer of the latest checkpoint.
+func (s *Session) Redo(ctx context.Context) (pg.LSN, error) {
+	row, err := s.row(ctx, "select redo_lsn from pg_control_checkpoint()")
+	if err != nil {
+		return 0, err
+	}
+	return lsnOf(row[0]), nil
+}
+
+// lockClass is the first half of the advisory lock's key: "walf".
+const lockClass = 0x77616C66
+
+func lockKey(slot string) uint32 { return crc32.ChecksumIEEE([]byte(slot)) >> 1 }
+
+// SlotUser returns the pid of another session, in any database, that has claimed the slot, or "".
+func (s *Session) SlotUser(ctx context.Context, name string) (string, error) {
+	row, err := s.row(ctx, fmt.Sprintf(`select min(pid) from pg_locks
+		where locktype = 'advisory' and classid = %d and objid = %d and objsubid = 2 and granted and pid <> pg_backend_pid()`, lockClass, lockKey(name)))
+	if err != nil {
+		return "", err
+	}
+	return row[0], nil
+}
+
+// ErrClaimed says that another walfeed uses the slot.
+var ErrClaimed = errors.New("is in use by another walfeed")
+
+// Claim keeps other walfeeds from the slot for as long as the session lasts. It waits a while,
+// since the lock of a client that was killed lingers until its server process notices.
+func (s *Session) Claim(ctx context.Context, name string) error {
+	const patience = 5 * time.Second
+	// The server must notice a client that has vanished without closing its connection.
+	const keepalives = "set tcp_keepalives_idle = 15; set tcp_keepalives_interval = 5; set tcp_keepalives_count = 3"
+	for began := time.Now(); ; {
+		row, err := s.row(ctx, keepalives, fmt.Sprintf("select pg_try_advisory_lock(%d, %d)", lockClass, lockKey(name)))
+		if err != nil {
+			return err
+		}
+		// An advisory lock belongs to one database, and a slot to all.
+		other, err := s.SlotUser(ctx, name)
+		if err != nil || row[0] == "t" && other == "" {
+			return err
+		}
+		if time.Since(began) > patience {
+			return fmt.Errorf("the slot %s %w, whose session has the pid %s: stop that one, or choose another --slot", name, ErrClaimed, other)
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,181 @@
+// Package source does all the talking with the PostgreSQL server.
+//
+// It is careful of the primary. It streams without naming the slot and reports no flush position, so the server never
+// counts it as a synchronous standby and never waits for it at a shutdown; the slot is moved by SQL instead. Its one
+// lasting session holds an advisory lock and no snapshot.
+package source
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+)
+
+// Host is one of the servers that a connection string names.
+type Host struct{ config *pgconn.Config }
+
+const defaultConnectTimeout = 5 * time.Second
+
+// ParseHosts returns the hosts of a libpq connection string, in order.
+func ParseHosts(connString string) ([]Host, error) {
+	config, err := pgconn.ParseConfig(connString)
+	if err != nil {
+		// pgx's message quotes the string.
+		return nil, Refusal("--source and the PG* variables do not make a valid connection string: write postgres://USER@HOST:PORT/DATABASE")
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = defaultConnectTimeout
+	}
+	if config.RuntimeParams["application_name"] == "" {
+		config.RuntimeParams["application_name"] = "walfeed"
+	}
+	config.ValidateConnect = nil
+	delete(config.RuntimeParams, "replication")
+
+	// pgx lists each host once for each TLS mode to try.
+	var hosts []Host
+	first := &pgconn.FallbackConfig{Host: config.Host, Port: config.Port, TLSConfig: config.TLSConfig}
+	for _, attempt := range append([]*pgconn.FallbackConfig{first}, config.Fallbacks...) {
+		if n := len(hosts); n > 0 && hosts[n-1].config.Host == attempt.Host && hosts[n-1].config.Port == attempt.Port {
+			hosts[n-1].config.Fallbacks = append(hosts[n-1].config.Fallbacks, attempt)
+			continue
+		}
+		own := config.Copy()
+		own.Host, own.Port, own.TLSConfig, own.Fallbacks = attempt.Host, attempt.Port, attempt.TLSConfig, nil
+		hosts = append(hosts, Host{own})
+	}
+	return hosts, nil
+}
+
+// String returns the host and its port.
+func (h Host) String() string {
+	return net.JoinHostPort(h.config.Host, strconv.Itoa(int(h.config.Port)))
+}
+
+// sessionSettings make the server print values by the feed's rules, and override what a role's settings could break.
+var sessionSettings = map[string]string{
+	"client_encoding": "UTF8", "TimeZone": "UTC", "DateStyle": "ISO, MDY", "IntervalStyle": "postgres", "bytea_output": "hex",
+	"lc_monetary": "C", "extra_float_digits": "3", "search_path": "", "row_security": "off", "quote_all_identifiers": "off",
+	"standard_conforming_strings": "on", "synchronous_commit": "local", "jit": "off",
+	"default_transaction_read_only": "off", "default_transaction_isolation": "read committed",
+	"statement_timeout": "0", "lock_timeout": "0", "idle_in_transaction_session_timeout": "0",
+}
+
+const sessionReadBuffer = 256 << 10
+
+// Connect opens an ordinary session.
+func (h Host) Connect(ctx context.Context) (*pgconn.PgConn, error) {
+	config := h.config.Copy()
+	for name := range sessionSettings {
+		maps.DeleteFunc(config.RuntimeParams, func(given, _ string) bool { return strings.EqualFold(given, name) })
+	}
+	maps.Copy(config.RuntimeParams, sessionSettings)
+	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
+		return pgproto3.NewFrontend(bufio.NewReaderSize(r, sessionReadBuffer), w)
+	}
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	if err != nil {
+		return nil, h.explainConnect(err, false)
+	}
+	// An older server would refuse these in the startup packet.
+	for _, timeout := range []struct {
+		since int
+		name  string
+	}{{14, "idle_session_timeout"}, {17, "transaction_timeout"}} {
+		if err == nil && majorOf(conn) >= timeout.since {
+			err = conn.Exec(ctx, "set "+timeout.name+" = 0").Close()
+		}
+	}
+	if err != nil {
+		hangUp(conn)
+		return nil, h.explainConnect(err, false)
+	}
+	return conn, nil
+}
+
+func (h Host) connectForReplication(ctx context.Context) (*pgconn.PgConn, error) {
+	config := h.config.Copy()
+	config.RuntimeParams["replication"] = "true"
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	if err != nil {
+		return nil, h.explainConnect(err, true)
+	}
+	return conn, nil
+}
+
+func majorOf(conn *pgconn.PgConn) int {
+	version := conn.ParameterStatus("server_version")
+	major, _ := strconv.Atoi(version[:strings.IndexFunc(version+".", func(r rune) bool { return r < '0' || r > '9' })])
+	return major
+}
+
+func hangUp(conn *pgconn.PgConn) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = conn.Close(ctx) // the socket is closed either way
+}
+
+// ErrRefused marks the errors that trying again will not mend.
+var ErrRefused = errors.New("an operator must act")
+
+// Refusal returns an error that wraps [ErrRefused], and has only the given text.
+func Refusal(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+
+type refusal struct{ error }
+
+func (r refusal) Unwrap() []error { return []error{r.error, ErrRefused} }
+
+func sqlState(err error) string {
+	if server, is := errors.AsType[*pgconn.PgError](err); is {
+		return server.Code
+	}
+	return ""
+}
+
+// QuoteName makes an SQL identifier of any text.
+func QuoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+
+func quoteText(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+func (h Host) explainConnect(err error, replication bool) error {
+	server, fromServer := errors.AsType[*pgconn.PgError](err)
+	if !fromServer {
+		// pgx has a line for each attempt, and the last says the most.
+		lines := strings.Split(err.Error(), "\n")
+		cause := strings.TrimSpace(lines[len(lines)-1])
+		if _, rest, found := strings.Cut(cause, "`: "); found {
+			cause = rest
+		}
+		return fmt.Errorf("cannot connect to %s: %s; check that the server runs, and the host, port and TLS settings in --source", h, cause)
+	}
+	said, role := h.String()+" says: "+server.Message, h.config.User
+	switch {
+	case server.Code == "28P01":
+		return Refusal("%s; give the right password in --source, PGPASSWORD or the password file", said)
+	case server.Code == "3D000":
+		return Refusal("%s; name the database to follow in --source", said)
+	case server.Code == "42501" && replication:
+		return Refusal("%s; as a superuser, run ALTER ROLE %s REPLICATION", said, QuoteName(role))
+	case server.Code == "42501":
+		return Refusal("%s; grant the role CONNECT on the database", said)
+	case server.Code == "28000" && replication:
+		return Refusal("%s; add a line such as \"host replication %s ADDRESS scram-sha-256\" to pg_hba.conf, and reload", said, role)
+	case server.Code == "28000":
+		return Refusal("%s; check the role in --source, and its line in pg_hba.conf", said)
+	case server.Code == "53300" && replication:
+		return fmt.Errorf("%s; raise max_wal_senders and restart the server", said)
+	case server.Code == "08P01":
+		return Refusal("%s; connect to PostgreSQL itself, not through a pooler", said)
+	}
+	return errors.New(said)
+}

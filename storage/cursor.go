@@ -1,0 +1,161 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"sort"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/pg"
+)
+
+// Errors of reading the feed, which trying again does not mend.
+var (
+	ErrTrimmed = errors.New("is no longer retained")
+	ErrDamaged = errors.New("is damaged")
+)
+
+func (s *Store) trimmed(lsn pg.LSN) error {
+	return fmt.Errorf("the feed after %s %w: it now starts after %s", lsn, ErrTrimmed, s.Start())
+}
+
+// cursor reads the feed for one reader. It holds nothing back.
+type cursor struct {
+	store *Store
+	// after is the point up to which the feed has been returned, and current the block of the last run.
+	after   pg.LSN
+	current indexEntry
+	// offset is how much of that block has been returned.
+	offset           int
+	records, spilled []byte
+}
+
+// Read returns a reader of the commits that end after one LSN, and at or before another.
+func (s *Store) Read(after, until pg.LSN) *feed.Reader {
+	return feed.NewReader(&cursor{store: s, after: after}, after, until)
+}
+
+func (c *cursor) Next() (feed.Run, error) {
+	s, h := c.store, &c.store.shared
+	h.Lock()
+	entry, data, through := h.open, h.tail, s.Through()
+	sealed := c.after < entry.after
+	found := sealed && len(h.recent) > 0 && h.recent[0].after <= c.after
+	if found {
+		entry = h.recent[sort.Search(len(h.recent), func(i int) bool { return h.recent[i].last > c.after })]
+	}
+	h.Unlock()
+
+	var err error
+	switch {
+	case c.after < s.Start():
+		return feed.Run{}, s.trimmed(c.after)
+	case sealed:
+		if !found {
+			entry, err = s.entryAfter(c.after)
+		}
+		if err == nil {
+			data, err = c.load(&c.records, entry.block, &entry)
+		}
+		if through = entry.last; err != nil {
+			return feed.Run{}, err
+		}
+	case c.after >= entry.last:
+		// Nothing new, and a reader that is ahead of the feed must not go back.
+		c.after = max(c.after, through)
+		return feed.Run{Through: through}, nil
+	default:
+		h.memoryReads.Add(1)
+	}
+	if entry.block != c.current.block {
+		c.offset = 0
+	}
+	run := feed.Run{Records: data[c.offset:], StartsBlock: c.offset == 0, Through: through}
+	c.after, c.current, c.offset = through, entry, len(data)
+	return run, nil
+}
+
+func (c *cursor) Spilled(id feed.BlockID) ([]byte, error) { return c.load(&c.spilled, id, &c.current) }
+
+// load returns a block that belongs to an entry. It may put it into the buffer, in place of the last.
+func (c *cursor) load(buffer *[]byte, id feed.BlockID, entry *indexEntry) (_ []byte, err error) {
+	s, h := c.store, &c.store.shared
+	h.Lock()
+	block, inMemory := h.unwritten[id]
+	if data, cached := h.cache[id]; cached {
+		block, inMemory = unwrittenBlock{data: data}, true
+	}
+	h.Unlock()
+
+	if cap(*buffer) > 4*feed.BlockSize {
+		*buffer = nil
+	}
+	if inMemory {
+		if h.memoryReads.Add(1); !block.packed {
+			return block.data, nil
+		}
+		*buffer, err = unpack(*buffer, block.data)
+	} else {
+		h.diskReads.Add(1)
+		*buffer, err = s.readBlock(*buffer, id)
+	}
+	switch {
+	case err == nil:
+		return *buffer, nil
+	case entry.last <= s.Start():
+		return nil, s.trimmed(entry.after)
+	}
+	return nil, fmt.Errorf("block %d of the stored feed, with the commits after %s and up to %s, %w: %w", id, entry.after, entry.last, ErrDamaged, err)
+}
+
+func (s *Store) readBlock(buffer []byte, id feed.BlockID) ([]byte, error) {
+	packed, closer, err := s.db.Get(numberKey(prefixBlock, id))
+	if err != nil {
+		return nil, err
+	}
+	block, err := unpack(buffer, packed)
+	return block, errors.Join(err, closer.Close())
+}
+
+// entryAfter returns the stored entry that has the first commit after lsn.
+func (s *Store) entryAfter(lsn pg.LSN) (first indexEntry, err error) {
+	err = s.walkIndex(lsn, func(entry *indexEntry) bool { first = *entry; return false })
+	switch {
+	case err == nil && first.block != 0 && first.after <= lsn:
+		return first, nil
+	case lsn < s.Start():
+		return first, s.trimmed(lsn)
+	case err == nil:
+		err = errors.New("an entry is missing")
+	}
+	return first, fmt.Errorf("the index of the stored feed after %s %w: %w", lsn, ErrDamaged, err)
+}
+
+// walkIndex visits the stored entries with commits after lsn, for as long as visit returns true.
+func (s *Store) walkIndex(lsn pg.LSN, visit func(*indexEntry) bool) error {
+	iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: numberKey(prefixIndex, lsn+1), UpperBound: []byte{prefixIndex + 1}})
+	if err != nil {
+		return err
+	}
+	for more := iterator.First(); more; more = iterator.Next() {
+		var entry indexEntry
+		if entry, err = decodeIndexEntry(iterator.Key(), iterator.Value()); err != nil || !visit(&entry) {
+			break
+		}
+	}
+	return errors.Join(err, iterator.Close())
+}
+
+// BlockAt returns the point after which the first block with a commit at or after a time begins.
+func (s *Store) BlockAt(at pg.Timestamp) (pg.LSN, error) {
+	after := s.Start()
+	err := s.walkIndex(after, func(entry *indexEntry) bool {
+		if entry.time < at {
+			after = entry.last
+		}
+		return entry.time < at
+	})
+	return after, err
+}

@@ -1,0 +1,105 @@
+package storage
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"maps"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/wire"
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// packer compresses blocks, reusing its buffer.
+type packer struct{ scratch []byte }
+
+func (p *packer) pack(block []byte) []byte {
+	scratch := p.scratch
+	if size := s2.MaxEncodedLen(len(block)); size > len(scratch) {
+		if scratch = make([]byte, size); size < 4*feed.BlockSize {
+			p.scratch = scratch
+		}
+	}
+	compressed := s2.Encode(scratch, block)
+	packed := make([]byte, 0, 4+len(compressed))
+	return append(binary.LittleEndian.AppendUint32(packed, crc32.Checksum(compressed, castagnoli)), compressed...)
+}
+
+var errChecksum = errors.New("its checksum is wrong")
+
+// unpack returns the block, in buffer if that has room.
+func unpack(buffer, packed []byte) ([]byte, error) {
+	if len(packed) < 4 || binary.LittleEndian.Uint32(packed) != crc32.Checksum(packed[4:], castagnoli) {
+		return nil, errChecksum
+	}
+	return s2.Decode(buffer[:cap(buffer)], packed[4:])
+}
+
+// indexEntry describes a block of the feed, which has the commits that end after one LSN and up to another.
+//
+//	varints: after, block, time of the last commit, bytes, count × spilled block
+type indexEntry struct {
+	after, last pg.LSN
+	block       feed.BlockID
+	time        pg.Timestamp
+	// bytes is what the block and those that it refers to take on disk.
+	bytes   int64
+	spilled []feed.BlockID
+}
+
+func (e *indexEntry) encode() []byte {
+	out := wire.AppendUvarint(wire.AppendUvarint([]byte(nil), e.after), e.block)
+	return wire.AppendList(wire.AppendUvarint(wire.AppendUvarint(out, uint64(e.time)), e.bytes), e.spilled)
+}
+
+func decodeIndexEntry(key, value []byte) (indexEntry, error) {
+	if len(key) != 9 {
+		return indexEntry{}, wire.ErrShort
+	}
+	in := wire.NewReader(value)
+	return indexEntry{
+		last: pg.LSN(binary.BigEndian.Uint64(key[1:])), after: pg.LSN(in.Uvarint()), block: feed.BlockID(in.Uvarint()),
+		time: pg.Timestamp(in.Uvarint()), bytes: int64(in.Uvarint()), spilled: wire.ReadList[feed.BlockID](&in),
+	}, in.Err()
+}
+
+// summary is what a restart needs to know of the feed, so that it need not read it.
+//
+//	varints: next block, start, last, through, bytes, blocks, count × (loose block, bytes)
+type summary struct {
+	nextBlock feed.BlockID
+	// The feed has every commit after start and up to through; the latest ends at last.
+	start, last, through pg.LSN
+	bytes, blocks        int64
+	// loose has the sizes of the spilled blocks of open transactions.
+	loose map[feed.BlockID]int64
+}
+
+func (m *summary) encode() []byte {
+	out := wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint([]byte(nil), m.nextBlock), m.start), m.last)
+	out = wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint(out, m.through), m.bytes), m.blocks)
+	out = wire.AppendUvarint(out, len(m.loose))
+	for _, id := range slices.Sorted(maps.Keys(m.loose)) {
+		out = wire.AppendUvarint(wire.AppendUvarint(out, id), m.loose[id])
+	}
+	return out
+}
+
+func decodeSummary(value []byte) (summary, error) {
+	in := wire.NewReader(value)
+	m := summary{
+		nextBlock: feed.BlockID(in.Uvarint()), start: pg.LSN(in.Uvarint()), last: pg.LSN(in.Uvarint()), through: pg.LSN(in.Uvarint()),
+		bytes: int64(in.Uvarint()), blocks: int64(in.Uvarint()), loose: map[feed.BlockID]int64{},
+	}
+	for range in.Count() {
+		id := feed.BlockID(in.Uvarint())
+		m.loose[id] = int64(in.Uvarint())
+	}
+	return m, in.Err()
+}

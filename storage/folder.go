@@ -1,0 +1,109 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/walfeed/walfeed/internal/version"
+)
+
+// A data folder holds these, and nothing else.
+const (
+	formatFile  = "format"
+	databaseDir = "db"
+	formatText  = "walfeed storage format "
+	// A file is written under this suffix, and then renamed.
+	pendingSuffix = ".new"
+)
+
+var ownNames = []string{"token", "token" + pendingSuffix, "control.sock", databaseDir, formatFile + pendingSuffix, formatFile}
+
+// ErrNoData says that the data folder is missing or empty.
+var ErrNoData = errors.New("holds no walfeed data")
+
+// inspect changes nothing. It returns nil for a folder that this release can open, and ErrNoData for one that it can start in.
+func inspect(files vfs.FS, dir string) error {
+	names, err := files.List(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the data folder cannot be read: %w; check --data-dir and its permissions", err)
+	}
+	if !slices.Contains(names, formatFile) {
+		slices.Sort(names)
+		for _, name := range names {
+			if name != "lost+found" && name != formatFile+pendingSuffix {
+				return fmt.Errorf("the data folder %s holds other files, such as %q: give --data-dir an empty or a new folder", dir, name)
+			}
+		}
+		return fmt.Errorf("the data folder %s %w: give the --data-dir that walfeed runs with", dir, ErrNoData)
+	}
+	text, err := readFile(files, files.PathJoin(dir, formatFile))
+	if err != nil {
+		return fmt.Errorf("the data folder cannot be read: %w; run walfeed as the folder's owner", err)
+	}
+	digits, isOurs := strings.CutPrefix(strings.TrimSpace(string(text)), formatText)
+	format, err := strconv.Atoi(digits)
+	switch {
+	case !isOurs || err != nil || format < 1:
+		return fmt.Errorf("the data folder %s holds other files, such as %q: give --data-dir an empty or a new folder", dir, formatFile)
+	case format > version.StorageFormat:
+		return fmt.Errorf("the data folder %s has storage format %d, and this walfeed reads up to %d: upgrade walfeed", dir, format, version.StorageFormat)
+	}
+	return nil
+}
+
+// Inspect says whether a data folder could be opened, and changes nothing. It returns [ErrNoData] for a new one.
+func Inspect(dir string) error { return inspect(vfs.Default, dir) }
+
+func create(files vfs.FS, dir string) error {
+	if err := files.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("the data folder cannot be made: %w; check --data-dir and its permissions", err)
+	}
+	if err := syncDir(files, files.PathDir(dir)); err != nil && !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	path := files.PathJoin(dir, formatFile)
+	file, err := files.Create(path+pendingSuffix, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return fmt.Errorf("the data folder cannot be written: %w; check --data-dir and its permissions", err)
+	}
+	_, err = file.Write(fmt.Appendf(nil, "%s%d\n", formatText, version.StorageFormat))
+	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+		err = files.Rename(path+pendingSuffix, path)
+	}
+	return errors.Join(err, syncDir(files, dir))
+}
+
+func readFile(files vfs.FS, path string) ([]byte, error) {
+	file, err := files.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := io.ReadAll(io.LimitReader(file, 1<<10))
+	return text, errors.Join(err, file.Close())
+}
+
+func syncDir(files vfs.FS, dir string) error {
+	file, err := files.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// Erase removes what walfeed has put into a data folder that is not open, and leaves all else.
+// The format goes last, so that a folder that is half erased is still known as walfeed's.
+func Erase(dir string) error {
+	for _, name := range ownNames {
+		if err := vfs.Default.RemoveAll(vfs.Default.PathJoin(dir, name)); err != nil {
+			return fmt.Errorf("the data folder cannot be emptied: %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package storage
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/status"
+)
+
+// shared is the end of the feed as readers see it. The lock is never held over I/O.
+type shared struct {
+	sync.Mutex
+	// open describes tail, whose bytes do not change, though more may follow them.
+	open indexEntry
+	tail []byte
+	// recent has the sealed blocks whose index entries are not in Pebble yet, in order.
+	recent []indexEntry
+	// unwritten has every block that is not in Pebble yet.
+	unwritten map[feed.BlockID]unwrittenBlock
+	// cache has the latest blocks as they are read; cached has their ids from the oldest.
+	cache      map[feed.BlockID][]byte
+	cached     []feed.BlockID
+	cacheBytes int64
+	holds      map[string]pg.LSN
+	// changed is closed when the feed grows. It exists only while someone waits.
+	changed chan struct{}
+
+	// These are written under the lock, and read by the status without it.
+	start, through         atomic.Uint64
+	bytes, blocks          atomic.Int64
+	memoryReads, diskReads atomic.Uint64
+}
+
+type unwrittenBlock struct {
+	data   []byte
+	packed bool
+}
+
+func (h *shared) reset(m *summary, a *appender) {
+	h.Lock()
+	defer h.Unlock()
+	h.open, h.tail, h.recent, h.cached, h.cacheBytes = a.open, nil, nil, nil, 0
+	h.unwritten, h.cache, h.holds = map[feed.BlockID]unwrittenBlock{}, map[feed.BlockID][]byte{}, map[string]pg.LSN{}
+	h.start.Store(uint64(m.start))
+	h.through.Store(uint64(m.through))
+	h.bytes.Store(m.bytes)
+	h.blocks.Store(m.blocks)
+}
+
+func (h *shared) addSpilled(id feed.BlockID, data []byte, cacheLimit int64) {
+	h.Lock()
+	defer h.Unlock()
+	h.add(id, data, cacheLimit)
+}
+
+func (h *shared) addSealed(entry indexEntry, data []byte, a *appender, cacheLimit int64) {
+	h.Lock()
+	defer h.Unlock()
+	h.add(entry.block, data, cacheLimit)
+	h.recent = append(h.recent, entry)
+	h.show(a, entry.last)
+}
+
+func (h *shared) add(id feed.BlockID, data []byte, cacheLimit int64) {
+	const overhead = 64
+	h.unwritten[id], h.cache[id], h.cached = unwrittenBlock{data: data}, data, append(h.cached, id)
+	h.cacheBytes += int64(cap(data)) + overhead
+	for h.cacheBytes > cacheLimit && len(h.cached) > 0 {
+		h.cacheBytes -= int64(cap(h.cache[h.cached[0]])) + overhead
+		delete(h.cache, h.cached[0])
+		h.cached = h.cached[1:]
+	}
+}
+
+func (h *shared) publish(a *appender, through pg.LSN) {
+	h.Lock()
+	defer h.Unlock()
+	h.show(a, through)
+}
+
+func (h *shared) show(a *appender, through pg.LSN) {
+	h.open, h.tail = a.open, a.tail
+	if uint64(through) <= h.through.Load() {
+		return
+	}
+	if h.through.Store(uint64(through)); h.changed != nil {
+		close(h.changed)
+		h.changed = nil
+	}
+}
+
+func (h *shared) setPacked(id feed.BlockID, packed []byte) {
+	h.Lock()
+	defer h.Unlock()
+	h.unwritten[id] = unwrittenBlock{packed, true}
+}
+
+// setWritten says that Pebble now has these blocks, and the index entries up to last.
+func (h *shared) setWritten(blocks []job, last pg.LSN) {
+	h.Lock()
+	defer h.Unlock()
+	for _, j := range blocks {
+		delete(h.unwritten, j.block)
+	}
+	h.recent = slices.DeleteFunc(h.recent, func(e indexEntry) bool { return e.last <= last })
+}
+
+// Start returns the point after which the feed has every commit.
+func (s *Store) Start() pg.LSN { return pg.LSN(s.shared.start.Load()) }
+
+// Through returns the point up to which the feed has every commit.
+func (s *Store) Through() pg.LSN { return pg.LSN(s.shared.through.Load()) }
+
+var alreadyClosed = func() chan struct{} { c := make(chan struct{}); close(c); return c }()
+
+// Beyond returns a channel that is closed when the feed may have gone past lsn.
+func (s *Store) Beyond(lsn pg.LSN) <-chan struct{} {
+	h := &s.shared
+	h.Lock()
+	defer h.Unlock()
+	if s.Through() > lsn {
+		return alreadyClosed
+	}
+	if h.changed == nil {
+		h.changed = make(chan struct{})
+	}
+	return h.changed
+}
+
+// Status describes the feed, without taking a lock.
+func (s *Store) Status() status.Feed {
+	h := &s.shared
+	return status.Feed{
+		Start: s.Start(), End: s.Through(), Bytes: h.bytes.Load(), RetainBytes: s.options.Retain, Blocks: h.blocks.Load(),
+		MemoryReads: h.memoryReads.Load(), DiskReads: h.diskReads.Load(),
+	}
+}

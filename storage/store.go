@@ -1,0 +1,250 @@
+// Package storage keeps the data folder: the feed, spilled blocks, the decoder's checkpoint and small records, in Pebble.
+//
+// The checkpoint is the only commit point. Blocks are written before it, under ids that only grow; one synced batch then
+// stores the decoder's state, the index entries of the blocks sealed so far, and the next id. Opening deletes the blocks
+// from that id on, and decoding makes them again. A block that the last checkpoint refers to is deleted only with the next.
+//
+// Readers do not wait for any of this: they are served from memory until a block is on disk, and for a while after.
+//
+//	b id     CRC32C u32, the block in S2
+//	f lsn    the index entry of the feed block whose last commit ends at lsn
+//	m        the summary
+//	c name   an entry of the checkpoint
+//	r name   a record
+package storage
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/rs/zerolog"
+)
+
+const (
+	prefixBlock      = 'b'
+	prefixCheckpoint = 'c'
+	prefixIndex      = 'f'
+	prefixSummary    = 'm'
+	prefixRecord     = 'r'
+
+	// pebbleFormat is pinned, so that a newer Pebble does not upgrade a folder unasked.
+	pebbleFormat = pebble.FormatTableFormatV6
+)
+
+// Options are the settings of a store.
+type Options struct {
+	// Create allows starting in a folder that is missing or empty.
+	Create bool
+	// Retain is how many bytes of the feed to keep, and Cache how many of its latest to keep in memory.
+	Retain, Cache int64
+	Log           zerolog.Logger
+
+	files vfs.FS
+}
+
+// ErrInUse says that another process has the data folder open.
+var ErrInUse = errors.New("is in use by another walfeed")
+
+// Store is an open data folder. Spill, Discard, Tail, Extend, Publish and Checkpoint are for the one
+// decoder, which must not call them at the same time; all other methods are for any goroutine.
+type Store struct {
+	dir     string
+	options Options
+	files   *patientFS
+	db      *pebble.DB
+	pebble  *pebble.Options
+
+	appender appender
+	shared   shared
+	writer   writer
+
+	// closing ends every wait for the disk.
+	closing    context.Context
+	beginClose context.CancelFunc
+	workers    sync.WaitGroup
+}
+
+// Open locks and opens a data folder. While ctx lasts, it waits for room on a full disk.
+func Open(ctx context.Context, dir string, options Options) (*Store, error) {
+	if options.files == nil {
+		options.files = vfs.Default
+	}
+	err := inspect(options.files, dir)
+	if errors.Is(err, ErrNoData) && options.Create {
+		if err = create(options.files, dir); err == nil && options.files == vfs.Default {
+			err = os.Chmod(dir, 0o700)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{dir: dir, options: options, files: &patientFS{FS: options.files, dir: dir, log: options.Log}}
+	s.closing, s.beginClose = context.WithCancel(context.Background())
+	s.pebble = s.pebbleOptions()
+	opened := make(chan error, 1)
+	go func() { opened <- s.open() }()
+	if err := s.unlessStuck(ctx, opened); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Store) open() (err error) {
+	s.db, err = pebble.Open(s.files.PathJoin(s.dir, databaseDir), s.pebble)
+	if errors.Is(err, syscall.EAGAIN) || err != nil && strings.Contains(err.Error(), "lock held by current process") {
+		return fmt.Errorf("the data folder %s %w: stop that one, or give this one its own --data-dir and --slot", s.dir, ErrInUse)
+	} else if err != nil {
+		return s.explain(err)
+	}
+	if err := s.recover(); err != nil {
+		return errors.Join(s.explain(err), s.db.Close())
+	}
+	s.startWorkers()
+	return nil
+}
+
+func (s *Store) pebbleOptions() *pebble.Options {
+	log := pebbleLog{s.dir, s.options.Log}
+	options := &pebble.Options{
+		FS: s.files, FormatMajorVersion: pebbleFormat, Logger: log, CacheSize: 4 << 20, MemTableSize: 8 << 20,
+		EventListener: &pebble.EventListener{
+			// The read that meets the damage fails with an error of its own.
+			DataCorruption: func(pebble.DataCorruptionInfo) {},
+		},
+	}
+	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	options.EnsureDefaults()
+	return options
+}
+
+func (s *Store) explain(err error) error {
+	if pebble.IsCorruptionError(err) {
+		return fmt.Errorf("the data folder %s is damaged: %w; restore it from a backup, or start over with `walfeed drop`", s.dir, err)
+	}
+	return fmt.Errorf("the data folder %s: %w", s.dir, err)
+}
+
+// Abandon makes every call that waits for the disk give up. No checkpoint is written after it.
+func (s *Store) Abandon() { s.beginClose() }
+
+// Close drops what no checkpoint covers, and unlocks the folder. On a full disk it leaves that to the process's end.
+func (s *Store) Close() error {
+	s.beginClose()
+	closed := make(chan error, 1)
+	go func() {
+		s.workers.Wait()
+		closed <- s.db.Close()
+	}()
+	return s.unlessStuck(s.closing, closed)
+}
+
+// unlessStuck waits for the result of disk work, but gives up once ctx has ended while the disk is full.
+func (s *Store) unlessStuck(ctx context.Context, result <-chan error) error {
+	tick := time.NewTicker(50 * time.Millisecond)
+	defer tick.Stop()
+	for {
+		select {
+		case err := <-result:
+			return err
+		case <-tick.C:
+			if ctx.Err() != nil && s.DiskFull() {
+				return fmt.Errorf("the disk of the data folder %s is full: make room; the next run goes on from the last checkpoint", s.dir)
+			}
+		}
+	}
+}
+
+// DiskFull reports whether a write is waiting for room on the disk.
+func (s *Store) DiskFull() bool { return s.files.waiting.Load() > 0 }
+
+func numberKey[T ~uint64](prefix byte, n T) []byte {
+	return binary.BigEndian.AppendUint64([]byte{prefix}, uint64(n))
+}
+
+func nameKey(prefix byte, name string) []byte { return append([]byte{prefix}, name...) }
+
+// scan returns the entries under a prefix whose names start as given.
+func (s *Store) scan(prefix byte, start string) (map[string][]byte, error) {
+	lower := nameKey(prefix, start)
+	entries := map[string][]byte{}
+	iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: []byte{prefix + 1}})
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	for iterator.First(); iterator.Valid() && bytes.HasPrefix(iterator.Key(), lower); iterator.Next() {
+		entries[string(iterator.Key()[1:])] = bytes.Clone(iterator.Value())
+	}
+	if err := iterator.Close(); err != nil {
+		return nil, s.explain(err)
+	}
+	return entries, nil
+}
+
+// LastCheckpoint returns the entries of all checkpoints so far, and none before the first.
+func (s *Store) LastCheckpoint() (map[string][]byte, error) { return s.scan(prefixCheckpoint, "") }
+
+// Records returns the records whose names start as given.
+func (s *Store) Records(start string) (map[string][]byte, error) { return s.scan(prefixRecord, start) }
+
+// Durability says whether a write must outlast a crash before it returns.
+type Durability bool
+
+// An Eventual write is durable at the latest with the next checkpoint, and never after a later write.
+const (
+	Eventual Durability = false
+	Durable  Durability = true
+)
+
+// PutRecords writes records atomically. A nil value deletes one.
+func (s *Store) PutRecords(records map[string][]byte, durability Durability) error {
+	batch := s.db.NewBatch()
+	putAll(batch, prefixRecord, records)
+	committed := make(chan error, 1)
+	go func() { committed <- s.commit(batch, durability) }()
+	return s.unlessStuck(s.closing, committed)
+}
+
+// putAll adds entries to a batch, which cannot fail as the batch has no index.
+func putAll(batch *pebble.Batch, prefix byte, entries map[string][]byte) {
+	for name, value := range entries {
+		if value == nil {
+			_ = batch.Delete(nameKey(prefix, name), nil)
+		} else {
+			_ = batch.Set(nameKey(prefix, name), value, nil)
+		}
+	}
+}
+
+func (s *Store) commit(batch *pebble.Batch, durability Durability) error {
+	if err := errors.Join(batch.Commit(&pebble.WriteOptions{Sync: bool(durability)}), batch.Close()); err != nil {
+		return s.explain(err)
+	}
+	return nil
+}
+
+type pebbleLog struct {
+	dir string
+	log zerolog.Logger
+}
+
+func (l pebbleLog) Infof(format string, args ...any) { l.log.Trace().Msgf(format, args...) }
+
+func (l pebbleLog) Errorf(format string, args ...any) {
+	l.log.Warn().Msgf("the data folder %s: %s", l.dir, fmt.Sprintf(format, args...))
+}
+
+// Fatalf must not return: Pebble no longer knows what is on the disk.
+func (l pebbleLog) Fatalf(format string, args ...any) {
+	l.log.Error().Msgf("the data folder %s has failed: %s; mend the disk, and the next run goes on from the last checkpoint", l.dir, fmt.Sprintf(format, args...))
+	os.Exit(1)
+}

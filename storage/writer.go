@@ -1,0 +1,201 @@
+package storage
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/pg"
+)
+
+// Blocks pass through two goroutines, in order: one compresses and one writes.
+const (
+	packQueue  = 16
+	writeQueue = 64
+	// Blocks are written once, as a table that Pebble ingests, when there are tableSize bytes of them.
+	// At a checkpoint smallestTable is enough, and fewer go through Pebble's log.
+	tableSize     = 8 << 20
+	smallestTable = 512 << 10
+)
+
+// job is a block, with its index entry if it belongs to the feed, or else a checkpoint.
+type job struct {
+	block      feed.BlockID
+	data       []byte
+	entry      *indexEntry
+	checkpoint *checkpoint
+}
+
+type checkpoint struct {
+	entries       map[string][]byte
+	last, through pg.LSN
+	nextBlock     feed.BlockID
+	discarded     []feed.BlockID
+	done          chan error
+}
+
+// writer is the state of the goroutine that writes.
+type writer struct {
+	toPack, toWrite chan job
+	summary         summary
+	pending         []job
+	pendingBytes    int
+	index           []*indexEntry
+	// failure is sticky: after a lost block no checkpoint may succeed.
+	failure error
+	// deleted is the span of blocks whose space has not been claimed back yet.
+	deleted      [2]feed.BlockID
+	deletedBytes int64
+	toCompact    chan [2]feed.BlockID
+}
+
+var errAbandoned = errors.New("the data folder is being closed")
+
+func (s *Store) startWorkers() {
+	w := &s.writer
+	w.toPack, w.toWrite, w.toCompact = make(chan job, packQueue), make(chan job, writeQueue), make(chan [2]feed.BlockID, 1)
+	var p packer
+	consume(s, w.toPack, func(j job) {
+		if j.checkpoint == nil {
+			j.data = p.pack(j.data)
+			s.shared.setPacked(j.block, j.data)
+		}
+		s.send(w.toWrite, j)
+	})
+	consume(s, w.toWrite, s.write)
+	consume(s, w.toCompact, s.compact)
+}
+
+func consume[T any](s *Store, queue <-chan T, handle func(T)) {
+	s.workers.Go(func() {
+		for {
+			select {
+			case item := <-queue:
+				if s.closing.Err() == nil {
+					handle(item)
+				}
+			case <-s.closing.Done():
+				return
+			}
+		}
+	})
+}
+
+func (s *Store) enqueue(j job) { s.send(s.writer.toPack, j) }
+
+func (s *Store) send(queue chan<- job, j job) {
+	select {
+	case queue <- j:
+	case <-s.closing.Done():
+	}
+}
+
+func (s *Store) write(j job) {
+	w := &s.writer
+	switch {
+	case w.failure != nil:
+	case j.checkpoint != nil:
+		w.failure = s.writeCheckpoint(j.checkpoint)
+	default:
+		w.failure = s.writeBlock(j)
+	}
+	if j.checkpoint != nil {
+		j.checkpoint.done <- w.failure
+	}
+}
+
+func (s *Store) writeBlock(j job) error {
+	w := &s.writer
+	w.pending, w.pendingBytes = append(w.pending, j), w.pendingBytes+len(j.data)
+	if j.entry == nil {
+		w.summary.loose[j.block] = int64(len(j.data))
+	} else {
+		j.entry.bytes = int64(len(j.data))
+		for _, id := range j.entry.spilled {
+			j.entry.bytes += w.summary.loose[id]
+			delete(w.summary.loose, id)
+		}
+		w.index = append(w.index, j.entry)
+		s.resize(j.entry.bytes, 1)
+	}
+	if w.pendingBytes >= tableSize {
+		return s.ingest()
+	}
+	return nil
+}
+
+func (s *Store) resize(bytes, blocks int64) {
+	m := &s.writer.summary
+	m.bytes, m.blocks = m.bytes+bytes, m.blocks+blocks
+	s.shared.bytes.Store(m.bytes)
+	s.shared.blocks.Store(m.blocks)
+}
+
+// ingest writes the pending blocks as one table. Their keys are new, so it goes to the last level and stays there.
+func (s *Store) ingest() error {
+	w := &s.writer
+	slices.SortFunc(w.pending, func(a, b job) int { return cmp.Compare(a.block, b.block) })
+	path := s.files.PathJoin(s.dir, databaseDir, "incoming")
+	file, err := s.files.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return s.explain(err)
+	}
+	table := sstable.NewWriter(objstorageprovider.NewFileWritable(file), s.pebble.MakeWriterOptions(0, pebbleFormat.MaxTableFormat()))
+	for _, j := range w.pending {
+		if err == nil {
+			err = table.Set(numberKey(prefixBlock, j.block), j.data)
+		}
+	}
+	if err = errors.Join(err, table.Close()); err == nil {
+		err = s.db.Ingest(s.closing, []string{path})
+	}
+	if err != nil {
+		return s.explain(err)
+	}
+	s.finishPending(0)
+	return nil
+}
+
+func (s *Store) finishPending(indexedThrough pg.LSN) {
+	w := &s.writer
+	s.shared.setWritten(w.pending, indexedThrough)
+	clear(w.pending)
+	w.pending, w.pendingBytes = w.pending[:0], 0
+}
+
+func (s *Store) writeCheckpoint(c *checkpoint) error {
+	w := &s.writer
+	if w.pendingBytes >= smallestTable {
+		if err := s.ingest(); err != nil {
+			return err
+		}
+	}
+	batch := s.db.NewBatch() // it has no index, so adding to it cannot fail
+	for _, j := range w.pending {
+		_ = batch.Set(numberKey(prefixBlock, j.block), j.data, nil)
+	}
+	for _, entry := range w.index {
+		_ = batch.Set(numberKey(prefixIndex, entry.last), entry.encode(), nil)
+	}
+	var freed int64
+	for _, id := range c.discarded {
+		freed += w.summary.loose[id]
+		delete(w.summary.loose, id)
+	}
+	s.deleteBlocks(batch, c.discarded, freed)
+	putAll(batch, prefixCheckpoint, c.entries)
+	m := &w.summary
+	m.nextBlock, m.start, m.last, m.through = c.nextBlock, s.Start(), c.last, max(c.through, s.Start())
+	_ = batch.Set([]byte{prefixSummary}, m.encode(), nil)
+	if err := s.commit(batch, Durable); err != nil {
+		return err
+	}
+	w.index = nil
+	s.finishPending(c.last)
+	return s.trim()
+}
