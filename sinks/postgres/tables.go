@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/walfeed/walfeed/sinks"
 )
@@ -222,12 +223,12 @@ func (m *migration) addKey(rel *relation, key []int) {
 	m.exec("ALTER TABLE %s ADD %s (%s)", qualified(rel.name), kind, joinMapped(key, func(n int) string { return quote(rel.numbered(n).Name) }))
 }
 
-// dropKey drops the constraint on exactly these columns, from the root if a partition inherits it.
+// dropKey drops the primary key if it has exactly these columns, from the root if a partition inherits it.
 func (m *migration) dropKey(rel *relation, key []int) {
-	numbers := "{" + joinMapped(key, func(n int) string { return oidText(sinks.OID(n)) }) + "}"
+	numbers := "{" + joinMapped(key, strconv.Itoa) + "}"
 	m.execEach(`WITH RECURSIVE up AS (
-			SELECT * FROM pg_constraint WHERE conrelid = $1 AND contype IN ('p', 'u') AND conkey @> $2::int2[] AND conkey <@ $2::int2[]
+			SELECT * FROM pg_constraint WHERE conrelid = $1 AND contype = 'p' AND conkey @> $2::int2[] AND conkey <@ $2::int2[]
 			UNION ALL SELECT parent.* FROM pg_constraint parent JOIN up ON parent.oid = up.conparentid)
-		SELECT format('ALTER TABLE %s DROP CONSTRAINT %I CASCADE', conrelid::regclass, conname) FROM up WHERE conparentid = 0`,
+		SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) FROM up WHERE conparentid = 0`,
 		oidText(rel.OID), numbers)
 }

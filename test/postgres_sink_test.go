@@ -1,0 +1,286 @@
+package test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walfeed/walfeed/internal/pgtest"
+	"github.com/walfeed/walfeed/test/internal/rig"
+	"github.com/walfeed/walfeed/test/internal/workload"
+)
+
+// mirror is a feed from one server's database into another's.
+type mirror struct {
+	*rig.Feed
+	tb       testing.TB
+	target   *pgtest.Server
+	targetDB string
+	url      string
+}
+
+func newMirror(tb testing.TB, source, target *pgtest.Server) *mirror {
+	db := target.NewDatabase(tb)
+	url := target.URL(pgtest.Superuser, db)
+	return &mirror{rig.New(tb, source, "postgres", "--sink", url, "--start", "snapshot"), tb, target, db, url}
+}
+
+// restoreSchema runs the source's pg_dump --schema-only, with the target's programs, into the target.
+func (m *mirror) restoreSchema() {
+	m.tb.Helper()
+	dump, err := m.target.Command("pg_dump", "--schema-only", m.Server.URL(pgtest.Superuser, m.DB)).Output()
+	if err != nil {
+		m.tb.Fatal(err)
+	}
+	restore := m.target.Command("psql", "-Xq", "-v", "ON_ERROR_STOP=1", m.targetDB)
+	restore.Stdin = strings.NewReader(string(dump))
+	if output, err := restore.CombinedOutput(); err != nil {
+		m.tb.Fatalf("%v: %s", err, output)
+	}
+}
+
+// databaseContents describes each ordinary table in a line: its columns, their types, and a digest of its rows.
+func databaseContents(tb testing.TB, s *pgtest.Server, db string) []string {
+	tb.Helper()
+	conn, err := s.Dial(tb.Context(), db)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	defer func() { _ = conn.Close(tb.Context()) }()
+	rows, _ := conn.Query(tb.Context(), `
+		select format('%s (%s): %s', c.oid::regclass, a.definitions, (xpath('//digest/text()', query_to_xml(format(
+			'select count(*) || '' rows, '' || coalesce(md5(string_agg(r, '''' order by r)), '''') as digest
+			from (select md5(row(%s)::text) as r from only %s) t', a.names, c.oid::regclass), false, true, '')))[1])
+		from pg_class c, lateral (
+			select string_agg(quote_ident(attname), ', ' order by attname) as names,
+				string_agg(concat_ws(' ', attname, format_type(atttypid, atttypmod), case when attnotnull then 'not null' end),
+					', ' order by attname) as definitions
+			from pg_attribute where attrelid = c.oid and attnum > 0 and not attisdropped and attgenerated <> 'v') a
+		where c.relkind = 'r' and c.relpersistence = 'p' and c.oid >= 16384 and c.relnamespace::regnamespace::text <> 'walfeed'
+		order by 1`)
+	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return lines
+}
+
+func (m *mirror) wantEqual(when string) {
+	m.tb.Helper()
+	want, got := databaseContents(m.tb, m.Server, m.DB), databaseContents(m.tb, m.target, m.targetDB)
+	if len(want) == 0 || !slices.Equal(got, want) {
+		only := func(these, others []string) string {
+			return strings.Join(slices.DeleteFunc(slices.Clone(these), func(line string) bool { return slices.Contains(others, line) }), "\n\t")
+		}
+		m.tb.Fatalf("%s, only the source has:\n\t%s\nand only the target:\n\t%s", when, only(want, got), only(got, want))
+	}
+}
+
+// await waits until the running sink has all that is committed by now, and fails at once if it stops.
+func (m *mirror) await(t *testing.T, p *rig.Process) {
+	t.Helper()
+	end := rig.Mark(t, m.Server, m.DB)
+	awaitSinks(t, p, "to catch up", func(s listedSink) bool {
+		if s.State == "stopped" {
+			t.Fatal(p)
+		}
+		return s.Position >= end && s.State == "streaming"
+	}, "postgres")
+}
+
+func TestPostgresSinkAfterKills(t *testing.T) {
+	deadline := time.Now().Add(*soak)
+	onEachMajor(t, func(t *testing.T, major int) {
+		for seed := max(*firstSeed, uint64(major)); ; seed++ {
+			if !t.Run(fmt.Sprint("seed", seed), func(t *testing.T) { mirrorRound(t, major, seed) }) || time.Now().After(deadline) {
+				return
+			}
+		}
+	})
+}
+
+// mirrorRound starts the copy in the middle of the workload, and kills walfeed and both servers as it goes.
+func mirrorRound(t *testing.T, major int, seed uint64) {
+	random := rand.New(rand.NewPCG(seed, 2))
+	source, target := pgtest.Start(t, major), pgtest.Start(t, major)
+	m := newMirror(t, source, target)
+	m.Flags = append(m.Flags, "--memory", leastMemory, "--checkpoint-interval", "20ms")
+	m.Init()
+	w, err := workload.New(t.Context(), source, m.DB, workload.Options{Seed: seed})
+	must(t, err)
+	defer w.Close()
+	for batch := range 10 {
+		running := m.Start()
+		if batch == 3 {
+			must(t, w.Inflate(t.Context(), overflow))
+		}
+		must(t, w.Run(t.Context(), 60))
+		switch batch % 5 {
+		case 1:
+			target.Restart(t, pgtest.Immediate)
+		case 4:
+			source.Restart(t, pgtest.Immediate)
+			must(t, w.Reconnect(t.Context(), source))
+		}
+		must(t, w.Run(t.Context(), 30))
+		time.Sleep(time.Duration(random.Int64N(int64(200 * time.Millisecond))))
+		running.Crash()
+		if batch%5 == 2 {
+			must(t, w.Finish(t.Context()))
+			m.CatchUp()
+			m.wantEqual(fmt.Sprint("after batch ", batch))
+		}
+	}
+	must(t, w.Finish(t.Context()))
+	m.CatchUp()
+	m.wantEqual("in the end")
+}
+
+const shopSchema = `
+	create extension citext;
+	create type state as enum ('new', 'paid');
+	create domain price as numeric(10, 2) check (value >= 0);
+	create type address as (street text, zip int);
+	create table customers (id int generated always as identity primary key, email citext not null unique, home address, notes text);
+	create table orders (id bigserial primary key, customer int references customers, state state not null default 'new', total price,
+		taxed numeric generated always as (total * 1.2) stored);
+	create table visits (day int, page json, at point);
+	alter table visits replica identity full;
+	create table events (id int, kind text, what text, primary key (id, kind)) partition by list (kind);
+	create table events_a partition of events for values in ('a');
+	create table events_b partition of events for values in ('b');
+	create table audit (n serial primary key, email text);
+	create function note() returns trigger language plpgsql as $$ begin insert into public.audit (email) values (new.email); return new; end $$;
+	create trigger note after insert on customers for each row execute function note();
+	insert into customers (email, home, notes)
+		select g || '@Example.com', ('Main', g)::address, (select string_agg(md5(g || '.' || n), '') from generate_series(1, 200) n)
+		from generate_series(1, 300) g;
+	insert into orders (customer, total) select g % 300 + 1, g from generate_series(1, 1000) g;
+	insert into visits select g % 3, '{"a": 1}', point(1, 2) from generate_series(1, 12) g;
+	insert into events select g, chr(97 + g % 2), 'x' from generate_series(1, 20) g`
+
+// shopChanges are run in order, each as one transaction.
+var shopChanges = []string{
+	`update customers set email = 'spare' where id = 1; update customers set email = '1@example.com' where id = 2;
+	 update customers set email = '2@example.com' where id = 1; update customers set home.zip = 0`,
+	`update orders set id = id + 5000 where id < 10; delete from orders where id % 7 = 0; update orders set total = total + 1`,
+	`delete from visits where ctid = (select min(ctid) from visits); update visits set day = 9 where day = 2`,
+	`update events set kind = 'b' where id = 2; insert into customers (email) values ('new@example.com')`,
+	`alter table orders add note varchar(5) default 'it''s', add due date; update orders set due = '2026-03-01' where id = 20`,
+	`alter table orders alter note type varchar(20), alter note set not null; update orders set note = 'longer than five' where id = 22`,
+	`alter table orders rename note to x; alter table orders rename due to note; alter table orders rename x to due`,
+	`alter table orders drop note, add note int default 3; alter table orders alter due drop not null; insert into orders (due) values (null)`,
+	`alter table orders alter note type text using 'n' || note`,
+	`alter table orders add luck float8 default random()`,
+	`alter table orders alter taxed drop expression; update orders set taxed = 0 where id = 23`,
+	`alter type state add value 'held' before 'paid'`,
+	`update orders set state = 'held' where id < 30`,
+	`alter type state rename value 'held' to 'waiting'`,
+	`alter type address add attribute city text, drop attribute street; alter type address rename attribute zip to code;
+	 update customers set home = (1, 'Oslo') where id = 3`,
+	`alter type address rename to place; alter domain price rename to cost`,
+	`alter table events add n int default 4; alter table events rename what to why; update events set n = 5 where id = 3`,
+	`alter table events alter n type bigint; alter table events drop why`,
+	`alter table events rename to happenings`,
+	`alter table happenings detach partition events_a; insert into events_a values (100, 'z', 1)`,
+	`drop table events_a`,
+	`create schema s; create type s.span as range (subtype = float8); create table s.t (id int, spans s.span_multirange, states state[]);
+	 insert into s.t values (1, '{[1,2)}', '{new,waiting}')`,
+	`alter table s.t add primary key (id); update s.t set id = 2`,
+	`alter schema s rename to "other schema"; insert into "other schema".t values (3)`,
+	`alter table visits rename to x; alter table "other schema".t set schema public; alter table t rename to visits; alter table x rename to t`,
+	`alter table visits drop constraint visits_pkey, replica identity full; insert into visits values (3), (3)`,
+	`create type state2 as enum ('open', 'paid'); alter table visits drop states; alter table orders alter state drop default,
+		alter state type state2 using case when state = 'paid' then 'paid' else 'open' end::state2, alter state set default 'open';
+	 drop type state; alter type state2 rename to state`,
+	`alter table t set unlogged`,
+	`insert into t values (77); alter table t set logged`,
+	`truncate customers cascade; insert into customers (email) values ('last@example.com')`,
+	`drop table orders; create table orders (id int primary key); insert into orders values (1)`,
+}
+
+func TestPostgresSinkFollowsDDL(t *testing.T) {
+	onEachMajor(t, func(t *testing.T, major int) {
+		s := pgtest.Start(t, major)
+		s.Exec(t, "postgres", shopSchema)
+		live, late := newMirror(t, s, s), newMirror(t, s, s)
+		late.CatchUp()
+		p := live.Serve()
+		for _, change := range shopChanges {
+			s.Exec(t, "postgres", change)
+			live.await(t, p)
+			live.wantEqual("after " + change)
+		}
+		const count = "select count(*) from happenings"
+		if got, want := s.Value(t, live.targetDB, count), s.Value(t, "postgres", count); got != want {
+			t.Errorf("the view of the partitioned table has %s rows; want %s", got, want)
+		}
+		// Here each new copy is far ahead of the feed.
+		late.CatchUp()
+		late.wantEqual("after catching up on all at once")
+	})
+}
+
+func TestPostgresSinkMajorUpgrade(t *testing.T) {
+	t.Parallel()
+	old, upgraded := pgtest.Start(t, 15), pgtest.Start(t, 18)
+	old.Exec(t, "postgres", shopSchema)
+	m := newMirror(t, old, upgraded)
+	m.restoreSchema()
+	p := m.Serve()
+	m.await(t, p)
+	const followable = 21 // The rest of the changes need defaults that only the dump has to be changed too.
+	old.Exec(t, "postgres", shopChanges[:followable]...)
+	m.Spawn("sink cutover", m.url).Succeeds()
+	m.wantEqual("after the cutover")
+	p.Terminate()
+
+	// The target now works as the source does: sequences go on, and triggers and foreign keys fire.
+	for _, write := range []string{
+		"insert into customers (email) values ('next@example.com') returning id",
+		"insert into orders (customer, due) values (1, 'soon') returning id",
+		"select max(n) from audit",
+		"select count(*) from happenings",
+	} {
+		if got, want := upgraded.Value(t, m.targetDB, write), old.Value(t, "postgres", write); got != want {
+			t.Errorf("%s gives %s in the target and %s in the source", write, got, want)
+		}
+	}
+	if upgraded.Run(m.targetDB, "delete from customers") == nil {
+		t.Error("the target's foreign key does not hold")
+	}
+}
+
+func TestPostgresSinkStopsAndGoesOn(t *testing.T) {
+	s, db := ownServer(t)
+	s.Exec(t, db, "create table t (id int primary key); create table log (line text); insert into log values ('a')")
+	m := newMirror(t, s, s)
+	m.CatchUp()
+	s.Exec(t, db, "insert into t values (1)", "update log set line = 'b'", "insert into t values (2)")
+	p := m.Serve()
+	p.AwaitLog("REPLICA IDENTITY FULL")
+	awaitSinks(t, p, "to stop", func(s listedSink) bool { return s.State == "stopped" }, "postgres")
+	if got := s.Value(t, m.targetDB, "select string_agg(id::text, ' ') from t"); got != "1" {
+		t.Errorf("the stopped sink has the rows %q; want only the one before the refused transaction", got)
+	}
+	s.Exec(t, db, "alter table log replica identity full")
+	m.Spawn("sink copy", m.url, "public.log").Succeeds()
+	m.await(t, p)
+	m.wantEqual("after the remedy")
+}
+
+func TestPostgresSinkRefusesTheSource(t *testing.T) {
+	s, db := ownServer(t)
+	f := rig.New(t, s, db)
+	f.Spawn("check", "--sink", s.URL(pgtest.Superuser, db)).Fails(1)
+	p := f.Start("--sink", s.URL(pgtest.Superuser, db))
+	rig.Eventually(t, "the refusal", func() bool { return strings.Contains(p.Log(), "is the source database") })
+	if got := s.Value(t, db, "select to_regnamespace('walfeed')"); got != "" {
+		t.Error("the sink wrote to the source")
+	}
+}
