@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/walfeed/walfeed/internal/jsontext"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/pgtext"
 )
@@ -29,20 +28,26 @@ func (s *resolver) missing(a *attribute) []byte {
 		return nil
 	}
 	t := s.printable(a.typ)
-	codec, value := pgtext.Compile(t), string(a.missing[1:])
-	if a.missing[0] == missingStored {
-		text, err := s.printer.AppendSoleElement(nil, codec, []byte(value))
-		s.err = cmp.Or(s.err, err)
-		return text
+	codec := pgtext.Compile(t)
+	stored, text := a.missing.forms(t)
+	if text != nil {
+		return codec.AppendText(nil, []byte(*text))
 	}
-	text := respelling{}.value(value, t)
-	switch kind := codec.Kind(); {
-	case kind == pgtext.KindBool:
-		return strconv.AppendBool(nil, text == "t")
-	case kind == pgtext.KindInteger, kind == pgtext.KindFloat && !strings.ContainsAny(text, "NI"):
-		return []byte(text)
+	value, err := s.printer.AppendSoleElement(nil, codec, stored)
+	s.err = cmp.Or(s.err, err)
+	return value
+}
+
+// forms returns the value as a stored array or as its present text, whichever is known.
+func (m missingValue) forms(t *pgtext.Type) (stored []byte, text *string) {
+	switch {
+	case m == "" || m[0] == missingPrinted:
+		return nil, nil
+	case m[0] == missingStored:
+		return []byte(m[1:]), nil
 	}
-	return jsontext.AppendString(nil, []byte(text))
+	present := respelling{}.value(string(m[1:]), t)
+	return nil, &present
 }
 
 // lasting turns a missingPrinted value into a missingLasting one.

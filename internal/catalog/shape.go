@@ -217,7 +217,8 @@ func (s *resolver) printable(oid pg.OID) *pgtext.Type {
 		for _, a := range s.attributes(t.relation) {
 			field := pgtext.Field{Layout: a.layout}
 			if !a.dropped {
-				field.Type = s.printable(a.typ)
+				field.Name, field.Type = a.name, s.printable(a.typ)
+				field.Missing, field.MissingText = a.missing.forms(field.Type)
 			}
 			p.Fields = append(p.Fields, field)
 		}

@@ -31,11 +31,14 @@ type Type struct {
 
 // Field is an attribute of a composite type.
 type Field struct {
+	Name   string
 	Layout heap.Layout
 	Type   *Type // nil if dropped
 	// Missing is the payload of attmissingval, if the attribute has one. A table's row that is older
 	// than the column can be stored as a composite, for example by a trigger, and still lack it.
 	Missing []byte
+	// MissingText is that value's text in UTF-8, where only that is known.
+	MissingText *string
 }
 
 // Kind is how a type's values appear in JSON.
@@ -78,6 +81,7 @@ type Codec struct {
 	format
 	oid       pg.OID
 	output    string
+	sending   sending
 	layout    heap.Layout
 	delimiter byte
 	height    int // containers nested in one value, itself included
@@ -90,6 +94,8 @@ type field struct {
 	layout  heap.Layout
 	codec   *Codec // nil if dropped
 	missing []byte // stored form of the value in tuples that end before this field; nil for NULL
+	// missingText stands in for missing. It is escaped and quoted.
+	missingText []byte
 }
 
 // Compile makes the codec for t.
@@ -98,6 +104,7 @@ func Compile(t *Type) *Codec {
 		return &Codec{}
 	}
 	c := &Codec{format: formats[t.Output], oid: t.OID, output: t.Output, layout: t.Layout, delimiter: t.Delimiter}
+	c.sending = sendingOf(t)
 	if c.delimiter == 0 {
 		c.delimiter = ','
 	}
@@ -127,6 +134,10 @@ func Compile(t *Type) *Codec {
 			if f.Type != nil {
 				c.fields[i].codec = c.contain(f.Type)
 				c.fields[i].missing, _ = soleElement(slices.Clone(f.Missing), f.Layout)
+			}
+			if f.Type != nil && f.MissingText != nil {
+				text := jsontext.AppendEscaped(nil, []byte(*f.MissingText))
+				c.fields[i].missingText = new(Printer).quoteTail(text, 0, recordQuoting, ',')
 			}
 		}
 	}

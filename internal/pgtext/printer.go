@@ -35,6 +35,7 @@ type Printer struct {
 
 	err     error // the first failure in the present value
 	scratch []byte
+	stored  [128]byte // a sent value, turned into its stored form
 	// One for each height of container, since an outer payload is in use while an inner one expands.
 	detoasters []heap.Detoaster
 }

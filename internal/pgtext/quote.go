@@ -50,7 +50,15 @@ func isInertEscape(escape []byte) bool {
 func (p *Printer) part(dst []byte, c *Codec, stored []byte, q *quoting, delimiter byte) []byte {
 	start := len(dst)
 	dst = p.value(dst, c, p.payload(c, stored))
-	if c.traits&bare != 0 && delimiter == ',' || p.err != nil || !q.needed(dst[start:], delimiter) {
+	if c.traits&bare != 0 && delimiter == ',' || p.err != nil {
+		return dst
+	}
+	return p.quoteTail(dst, start, q, delimiter)
+}
+
+// quoteTail quotes dst[start:] if the rule calls for it.
+func (p *Printer) quoteTail(dst []byte, start int, q *quoting, delimiter byte) []byte {
+	if !q.needed(dst[start:], delimiter) {
 		return dst
 	}
 	dst, text := p.cut(dst, start)

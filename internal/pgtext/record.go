@@ -28,6 +28,8 @@ func (c *Codec) printRecord(p *Printer, dst, b []byte) []byte {
 		if tuple.IsNull(i) {
 			if i >= tuple.Natts && f.missing != nil {
 				dst = p.part(dst, f.codec, f.missing, recordQuoting, ',')
+			} else if i >= tuple.Natts {
+				dst = append(dst, f.missingText...)
 			}
 			continue
 		}

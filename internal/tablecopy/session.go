@@ -1,0 +1,138 @@
+package tablecopy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/walfeed/walfeed/internal/catalog"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/pgtext"
+)
+
+// closePatience bounds the wait for a server to take note that a session ends.
+const closePatience = time.Second
+
+// session is a connection that copies.
+type session struct {
+	conn    *pgconn.PgConn
+	dialect *catalog.Dialect
+	printer *pgtext.Printer
+	// countedIdle says that the run counts this session as free, though it has not yet asked for work.
+	countedIdle bool
+}
+
+func openSession(ctx context.Context, o Options) (*session, error) {
+	printer, err := pgtext.NewPrinter(o.Dialect.Major, o.Dialect.Encoding)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := o.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{conn: conn, dialect: o.Dialect, printer: printer}
+	// Compiling or launching workers for each range would cost more than it saves.
+	if _, err := query(ctx, conn, "set jit = off", "set max_parallel_workers_per_gather = 0", "set enable_tidscan = on"); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *session) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
+	defer cancel()
+	_ = s.conn.Close(ctx) // it has written nothing
+	select {
+	case <-s.conn.CleanupDone():
+	case <-ctx.Done():
+		_ = s.conn.Conn().Close()
+	}
+}
+
+// reset ends any transaction, and reports whether the session can be used again.
+func (s *session) reset(ctx context.Context) bool {
+	if s.conn.IsClosed() || s.conn.TxStatus() == 'I' {
+		return !s.conn.IsClosed()
+	}
+	_, err := query(ctx, s.conn, "rollback")
+	return err == nil
+}
+
+// query runs statements in one round trip, and returns the rows of each as text, in which NULL is empty.
+func query(ctx context.Context, conn *pgconn.PgConn, statements ...string) ([][][]string, error) {
+	results, err := conn.Exec(ctx, strings.Join(statements, ";\n")).ReadAll()
+	if err != nil {
+		return nil, err
+	}
+	texts := make([][][]string, len(results))
+	for i, result := range results {
+		for _, values := range result.Rows {
+			row := make([]string, len(values))
+			for k, value := range values {
+				row[k] = string(value)
+			}
+			texts[i] = append(texts[i], row)
+		}
+	}
+	return texts, nil
+}
+
+// survey finds each job's name and size. A table that was never analyzed has only a count of rows to go by.
+func (s *session) survey(ctx context.Context, jobs []*job) error {
+	oids := make([]pg.OID, len(jobs))
+	for i, j := range jobs {
+		oids[i] = j.oid
+	}
+	results, err := query(ctx, s.conn, fmt.Sprintf(`
+		select u.place, c.oid::regclass, greatest(%d * (c.relpages::int8 + coalesce(t.relpages, 0)),
+		  case when c.reltuples > 0 then pg_stat_get_live_tuples(c.oid)::float8 / c.reltuples * c.relpages * %[1]d
+		  else pg_stat_get_live_tuples(c.oid) * (32 + 12 * c.relnatts) end)::int8
+		from unnest(%s) with ordinality u (oid, place) join pg_class c using (oid) left join pg_class t on t.oid = c.reltoastrelid`,
+		s.dialect.PageSize, oidArray(oids)))
+	if err != nil {
+		return err
+	}
+	for _, row := range results[0] {
+		j := jobs[integer(row[0])-1]
+		j.name, j.estimate = row[1], integer(row[2])
+	}
+	return nil
+}
+
+func integer(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64) // the server printed it, or NULL
+	return n
+}
+
+func oidArray(oids []pg.OID) string {
+	return "'{" + strings.ReplaceAll(strings.Trim(fmt.Sprint(oids), "[]"), " ", ",") + "}'::oid[]"
+}
+
+func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+
+var literalEscapes = strings.NewReplacer(`\`, `\\`, `'`, `''`)
+
+func literal(text string) string { return "E'" + literalEscapes.Replace(text) + "'" }
+
+// The server's error codes that matter here.
+const (
+	codeDivisionByZero = "22012"
+	codeNoSchema       = "3F000"
+	codeNoPrivilege    = "42501"
+	codeWrongKind      = "42809"
+	codeNoTable        = "42P01"
+)
+
+func errorCode(err error) string {
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return failure.Code
+	}
+	return ""
+}
