@@ -103,9 +103,23 @@ func loggedTuples(image []byte) [][]byte {
 	return tuples
 }
 
-// ForgetPagesBefore drops the pages that a checkpoint with this redo pointer will cause to be logged whole again.
+// keptPages is how many pages outlive a checkpoint. Until its own first checkpoint begins, a promoted standby
+// goes by the redo pointer of its last restartpoint, which may be older, and so logs fewer pages whole.
+const keptPages = 1024
+
+// ForgetPagesBefore drops the pages that a checkpoint with this redo pointer will cause to be logged whole again,
+// but for the most recent ones.
 func (c *Catalog) ForgetPagesBefore(redo pg.LSN) {
-	c.dropPages(func(_ pageKey, p *page) bool { return p.since < redo })
+	if len(c.pages) <= keptPages {
+		return
+	}
+	ages := make([]pg.LSN, 0, len(c.pages))
+	for _, p := range c.pages {
+		ages = append(ages, p.since)
+	}
+	slices.Sort(ages)
+	cut := min(redo, ages[len(ages)-keptPages])
+	c.dropPages(func(_ pageKey, p *page) bool { return p.since < cut })
 }
 
 // ForgetFiles stops watching files that the server has deleted, as it may reuse their numbers.
