@@ -184,8 +184,12 @@ func typesReadDifferently(before, now *sinks.Table) bool {
 		if !slices.EqualFunc(was.Fields, is.Fields, func(a, b sinks.Column) bool { return a.Number == b.Number }) {
 			return true
 		}
+		labels := make(map[pg.OID]string, len(is.Labels))
+		for j, oid := range is.LabelOIDs {
+			labels[oid] = is.Labels[j]
+		}
 		for j, oid := range was.LabelOIDs {
-			if k := slices.Index(is.LabelOIDs, oid); k >= 0 && is.Labels[k] != was.Labels[j] {
+			if label, kept := labels[oid]; kept && label != was.Labels[j] {
 				return true
 			}
 		}

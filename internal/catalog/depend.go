@@ -32,7 +32,7 @@ func (t *Txn) settle() {
 		for _, oid := range walk.found {
 			t.affected.add(oid)
 			t.unannounced.add(oid)
-			t.own.forget(oid)
+			t.own.expireOne(oid)
 		}
 		walk.found = walk.found[:0]
 	}

@@ -97,6 +97,12 @@ func (c *relationCache) forget(oid pg.OID) {
 // expire makes every entry be resolved again, but keeps it to compare with.
 func (c *relationCache) expire() { clear(c.byFile) }
 
+func (c *relationCache) expireOne(oid pg.OID) {
+	if r := c.byOID[oid]; r != nil {
+		delete(c.byFile, r.file)
+	}
+}
+
 // ErrUnknownFile says that no relation that a transaction sees has the file.
 var ErrUnknownFile = errors.New("no known table has this file")
 

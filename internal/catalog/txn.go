@@ -188,8 +188,11 @@ func (t *Txn) Commit() {
 		if entry.action != logRemoved {
 			continue
 		}
-		if i := slices.IndexFunc(c.rows[entry.key], func(v *version) bool { return v.xmax == entry.xid }); i >= 0 {
-			c.removeVersion(entry.key, i)
+		// The first entry for a key removes all its dead versions, from the back, so that little is moved.
+		for i, v := range slices.Backward(c.rows[entry.key]) {
+			if v.xmax != 0 && c.builder.Top(v.xmax) == t.top {
+				c.removeVersion(entry.key, i)
+			}
 		}
 	}
 	c.generation++
