@@ -72,15 +72,17 @@ type Shape struct {
 	ID ShapeID
 	// Definition is the table as JSON.
 	Definition []byte
-	definedIn  BlockID
+	// definedIn is the last block that was given the shape, if defined.
+	definedIn BlockID
+	defined   bool
 }
 
 // Define appends the shape's record to a block, unless the block has it.
 func (s *Shape) Define(dst []byte, block BlockID) []byte {
-	if s.definedIn == block {
+	if s.defined && s.definedIn == block {
 		return dst
 	}
-	s.definedIn = block
+	s.definedIn, s.defined = block, true
 	return append(le.AppendUint32(appendFrame(dst, kindShape, 4+len(s.Definition)), uint32(s.ID)), s.Definition...)
 }
 
