@@ -189,6 +189,8 @@ func (b *Builder) Expire(oldest pg.XID) []pg.XID {
 
 // Restart says that the server has ended all transactions but the prepared ones, and returns them as Expire does.
 func (b *Builder) Restart() []pg.XID {
+	// After a crash the server hands out again the xids that left no WAL, which an earlier snapshot shows as ended.
+	b.visibility.latest = b.base
 	return b.abortAll(func(_ pg.XID, t transaction) bool { return !t.prepared })
 }
 
