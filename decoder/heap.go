@@ -171,12 +171,16 @@ func (d *Decoder) addRows(t *reorder.Txn, relation *catalog.Relation, record *wa
 	if op != wal.HeapMultiInsert {
 		return d.addRow(t, relation, rowKinds[op], data)
 	}
-	for range change.Count {
+	for i := range change.Count {
 		tuple, rest, err := wal.NextInserted(data)
 		if err == nil {
 			err = d.addRow(t, relation, feed.Insert, tuple)
 		}
 		if data = rest; err != nil {
+			// Should the table be left out for this, the changes after it keep their numbers.
+			for range change.Count - i - 1 {
+				t.Skip()
+			}
 			return err
 		}
 	}
