@@ -191,7 +191,9 @@ func (s *sink) Commit(ctx context.Context, at sinks.Position) (sinks.Position, e
 	if err := s.chain.drain(ctx); err != nil {
 		return at, s.link.explain(err)
 	}
-	if at.LSN < s.position.LSN {
+	// After a failover, another transaction may end where the unfinished one did.
+	inDoubt := at.Timeline != s.position.Timeline && s.cursor.lsn > at.LSN
+	if at.LSN < s.position.LSN || inDoubt {
 		// No earlier round can have this number, unless nothing was published in it.
 		s.cursor = cursor{round: s.chain.sequence}
 	} else if at.LSN >= s.cursor.lsn {

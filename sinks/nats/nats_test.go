@@ -140,6 +140,19 @@ func TestResumeWithinATransactionNeedsNoMemoryOfIDs(t *testing.T) {
 	}
 }
 
+func TestAnotherTimelineSendsAnUnfinishedTransactionAgain(t *testing.T) {
+	server := natstest.Start(t, "")
+	config := sinks.Config{URL: server.URL()}
+	s, saved := open(t, config, sinks.Position{})
+	leave(t, s, transaction(0x10, 1)[:2])
+	s, saved = open(t, config, saved)
+	saved.Timeline++
+	_, err := s.Commit(t.Context(), saved)
+	must(t, err)
+	leave(t, s, transaction(0x10, 2))
+	wantIDs(t, server, "0/10:begin:0 0/10:insert:1 0/10:begin:0@2 0/10:insert:1@2 0/10:commit:0@2")
+}
+
 func TestDebeziumResumesWithinAnEvent(t *testing.T) {
 	server := natstest.Start(t, "")
 	config := sinks.Config{URL: server.URL(), Format: sinks.FormatDebezium}
