@@ -47,6 +47,8 @@ type Builder struct {
 	running map[pg.XID]transaction
 	// tops has an entry for each subxid in running.
 	tops map[pg.XID]pg.XID
+	// spare holds the subxid lists of ended transactions, so that a small one allocates nothing.
+	spare [][]pg.XID
 
 	visibility     visibility
 	builds, purges uint64
@@ -108,6 +110,9 @@ func (b *Builder) InBase(top pg.XID) bool { return b.base.Sees(top) }
 // Assign records that sub is a subtransaction of top.
 func (b *Builder) Assign(sub, top pg.XID) {
 	t := b.running[top]
+	if last := len(b.spare) - 1; t.subxids == nil && last >= 0 {
+		t.subxids, b.spare = b.spare[last], b.spare[:last]
+	}
 	t.subxids = insertSorted(t.subxids, sub)
 	b.running[top], b.tops[sub] = t, top
 }
@@ -211,6 +216,10 @@ func (b *Builder) forget(top pg.XID, t transaction) {
 		delete(b.tops, sub)
 	}
 	delete(b.running, top)
+	const maxSpare, maxSpareList = 64, 256
+	if t.subxids != nil && cap(t.subxids) <= maxSpareList && len(b.spare) < maxSpare {
+		b.spare = append(b.spare, t.subxids[:0])
+	}
 }
 
 // Snapshot returns the present view, in constant time. Release it after use.
