@@ -162,6 +162,9 @@ func (r *Reader) read(kind Kind, payload []byte) error {
 		r.skipping = kind != kindCommit
 		return nil
 	}
+	if standsOutside := kind == kindBegin || kind == kindLone; standsOutside == r.open && kind != kindShape {
+		return r.damaged(errRecord)
+	}
 	if kind >= Insert && kind <= Truncate {
 		return r.readRow(kind, payload)
 	}
