@@ -44,11 +44,10 @@ func Reserve(tb testing.TB, s *pgtest.Server) pg.LSN {
 	return start
 }
 
-// Flush commits a marker, and returns a flushed position between two records.
+// Flush commits a marker, and returns the end of its message. The server's flush position may lie inside a record.
 func Flush(tb testing.TB, s *pgtest.Server) pg.LSN {
 	tb.Helper()
-	s.Exec(tb, "postgres", "select pg_logical_emit_message(true, 'walfeed', '')")
-	return s.FlushLSN(tb)
+	return LSN(tb, s, "select pg_logical_emit_message(true, 'walfeed', ''), set_config('synchronous_commit', 'local', false)")
 }
 
 // SegmentPath returns the file that holds a position, on the latest timeline that has one.
