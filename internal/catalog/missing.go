@@ -46,23 +46,27 @@ func (m missingValue) forms(t *pgtext.Type) (stored []byte, text *string) {
 	case m[0] == missingStored:
 		return []byte(m[1:]), nil
 	}
-	present := respelling{}.value(string(m[1:]), t)
+	present := new(respelling).value(string(m[1:]), t)
 	return nil, &present
 }
 
 // lasting turns a missingPrinted value into a missingLasting one.
-func (s *resolver) lasting(a *attribute) missingValue {
+func (s *resolver) lasting(a *attribute, aliases []pg.OID) missingValue {
 	element, _, _ := cutLiteral(strings.TrimPrefix(string(a.missing[1:]), "{"), "}")
-	return missingValue(string(missingLasting) + respelling{toLasting: true}.value(element, s.printable(a.typ)))
+	return missingValue(string(missingLasting) + (&respelling{toLasting: true, aliases: aliases}).value(element, s.printable(a.typ)))
 }
 
 // respelling converts between a value's text and its lasting form, in which an enum label is its OID
 // and a composite has a field for each attribute, dropped or not.
-type respelling struct{ toLasting bool }
+type respelling struct {
+	toLasting bool
+	// aliases are the OIDs that replace, in order, the names of reg* values.
+	aliases []pg.OID
+}
 
-func (r respelling) value(text string, t *pgtext.Type) string {
+func (r *respelling) value(text string, t *pgtext.Type) string {
 	switch {
-	case !canChange(t):
+	case !canChange(t) && (len(r.aliases) == 0 || !pgtext.Compile(t).HasOIDAlias()):
 		return text
 	case t.Labels != nil:
 		return r.label(text, t.Labels)
@@ -72,15 +76,19 @@ func (r respelling) value(text string, t *pgtext.Type) string {
 		return r.array(text, t.Element)
 	case t.Output == "range_out":
 		return r.ranges(text, t.Element)
+	case t.Output == "multirange_out":
+		return r.ranges(text, t.Element.Element)
 	}
-	return r.ranges(text, t.Element.Element)
+	oid := r.aliases[0]
+	r.aliases = r.aliases[1:]
+	return strconv.FormatUint(uint64(oid), 10)
 }
 
 func canChange(t *pgtext.Type) bool {
 	return t != nil && (t.Labels != nil || t.Output == "record_out" || canChange(t.Element))
 }
 
-func (r respelling) label(text string, labels map[pg.OID]string) string {
+func (r *respelling) label(text string, labels map[pg.OID]string) string {
 	for oid, label := range labels {
 		if number := strconv.FormatUint(uint64(oid), 10); r.toLasting && label == text {
 			return number
@@ -91,7 +99,7 @@ func (r respelling) label(text string, labels map[pg.OID]string) string {
 	return text
 }
 
-func (r respelling) record(text string, fields []pgtext.Field) string {
+func (r *respelling) record(text string, fields []pgtext.Field) string {
 	var out []string
 	rest := strings.TrimPrefix(text, "(")
 	for _, field := range fields {
@@ -109,7 +117,7 @@ func (r respelling) record(text string, fields []pgtext.Field) string {
 	return "(" + strings.Join(out, ",") + ")"
 }
 
-func (r respelling) array(text string, element *pgtext.Type) string {
+func (r *respelling) array(text string, element *pgtext.Type) string {
 	start := max(strings.IndexByte(text, '{'), 0)
 	out, rest := text[:start], text[start:]
 	for rest != "" {
@@ -131,7 +139,7 @@ func (r respelling) array(text string, element *pgtext.Type) string {
 }
 
 // ranges respells the bounds of a range or of a multirange.
-func (r respelling) ranges(text string, subtype *pgtext.Type) string {
+func (r *respelling) ranges(text string, subtype *pgtext.Type) string {
 	out, rest, inside := "", text, false
 	for rest != "" {
 		if c := rest[0]; !inside || strings.IndexByte(",)]", c) >= 0 {

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"maps"
 	"math"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/walfeed/walfeed/internal/heap"
 	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/pgtext"
 	"github.com/walfeed/walfeed/internal/wal"
 	"github.com/walfeed/walfeed/internal/wire"
 	"github.com/walfeed/walfeed/snapbuild"
@@ -97,58 +99,15 @@ func Read(query Query, dialect *Dialect, files Files, builder *snapbuild.Builder
 	for _, row := range results[0] {
 		c.origins.Names[number[wal.OriginID](row[0])] = row[1]
 	}
-	return c, c.seed(query, [kinds]string{
+	return c, c.seed(query, c.selections([kinds]string{
 		kindClass: "true", kindAttribute: "attnum > 0 and attrelid in (select oid from pg_class where relkind not in ('i', 'I', 'S'))",
 		kindType: "true", kindEnum: "true", kindRange: "true", kindNamespace: "true",
 		kindIndex: "indisprimary or indisreplident", kindInherits: "true", kindProc: fmt.Sprint("prorettype = ", typeCString),
-	})
+	}))
 }
 
-// neededTypes lists the types that the columns of the table %d are built from.
-const neededTypes = `with recursive needed (oid) as (
-	  select atttypid from pg_attribute where attrelid = %d and attnum > 0
-	union
-	  select part from needed join pg_type t using (oid), lateral (
-	    select t.typelem union all select t.typbasetype
-	    union all select atttypid from pg_attribute where attrelid = t.typrelid and attnum > 0
-	    union all select unnest(array[rngtypid, rngsubtype, rngmultitypid]) from pg_range
-	      where t.typtype in ('r', 'm') and t.oid in (rngtypid, rngmultitypid)) parts (part)
-	), family (oid) as (
-	  select %[1]d::oid union select inhparent from family join pg_inherits on inhrelid = oid
-	)
-	select (select array_agg(oid) from needed), (select array_agg(oid) from family),
-	  array(select typrelid from pg_type where oid = any (array(select oid from needed)) union select %[1]d)`
-
-// ReadTable reads one table's shape under the session's snapshot. It returns nil if there is no such user table.
-func ReadTable(query Query, dialect *Dialect, oid pg.OID) (*Relation, error) {
-	c, err := newCatalog(dialect, snapbuild.New(0))
-	if err != nil {
-		return nil, err
-	}
-	results, err := query(fmt.Sprintf(neededTypes, oid))
-	if err != nil {
-		return nil, err
-	}
-	among := func(list string) string { return " = any ('{" + strings.Trim(list, "{}") + "}'::oid[])" }
-	types, family, composites := among(results[0][0][0]), among(results[0][0][1]), among(results[0][0][2])
-	classes := "oid" + family + " or oid" + composites
-	err = c.seed(query, [kinds]string{
-		kindClass: classes, kindAttribute: "attnum > 0 and attrelid" + composites, kindType: "oid" + types,
-		kindEnum: "enumtypid" + types, kindRange: "rngtypid" + types, kindInherits: "inhrelid" + family,
-		kindNamespace: "oid in (select relnamespace from pg_class where " + classes + " union select typnamespace from pg_type where oid" + types + ")",
-		kindIndex:     fmt.Sprint("indrelid = ", oid), kindProc: "oid in (select typoutput::oid from pg_type where oid" + types + ")",
-	})
-	if err != nil || len(c.rows[classKey(oid)]) == 0 {
-		return nil, err
-	}
-	r, err := c.ByOID(oid, nil)
-	if err != nil || r.Role != RoleTable {
-		return nil, err
-	}
-	return r, nil
-}
-
-func (c *Catalog) seed(query Query, conditions [kinds]string) error {
+// selections writes a query for each catalog.
+func (c *Catalog) selections(conditions [kinds]string) []string {
 	var statements []string
 	for k, table := range systemTables {
 		var columns []string
@@ -157,6 +116,11 @@ func (c *Catalog) seed(query Query, conditions [kinds]string) error {
 		}
 		statements = append(statements, fmt.Sprintf("select %s from %s where %s", strings.Join(columns, ", "), table.name, conditions[k]))
 	}
+	return statements
+}
+
+// seed adds the rows that the statements give, one statement for each catalog.
+func (c *Catalog) seed(query Query, statements []string) error {
 	results, err := query(statements...)
 	if err != nil {
 		return err
@@ -173,13 +137,7 @@ func (c *Catalog) seed(query Query, conditions [kinds]string) error {
 			}
 		}
 	}
-	return c.respellMissingValues()
-}
-
-// oidAliases are the reg* types, whose values the feed gives as OIDs.
-var oidAliases = []string{
-	"regclass", "regcollation", "regconfig", "regdictionary", "regnamespace", "regoper", "regoperator",
-	"regproc", "regprocedure", "regrole", "regtype",
+	return c.respellMissingValues(query)
 }
 
 func selection(column SystemColumn) string {
@@ -188,11 +146,7 @@ func selection(column SystemColumn) string {
 	case typeRegproc:
 		return column.Name + "::oid"
 	case typeAnyArray:
-		choice := "case atttypid"
-		for _, alias := range oidAliases {
-			choice += fmt.Sprintf(" when '%s'::regtype then attmissingval::text::%[1]s[]::oid[]::text", alias)
-		}
-		return choice + " else attmissingval::text end"
+		return column.Name + "::text"
 	}
 	return column.Name
 }
@@ -221,16 +175,38 @@ func storedForm(column SystemColumn, text string) []byte {
 }
 
 // respellMissingValues can run only once every type has been read.
-func (c *Catalog) respellMissingValues() error {
+func (c *Catalog) respellMissingValues(query Query) error {
 	s := &resolver{view: c.view(0)}
 	defer s.release()
 	for versions := range maps.Values(c.rows) {
 		v := versions[0]
 		if a, isAttribute := v.row.(*attribute); isAttribute && a.missing != "" && !a.dropped {
+			aliases, err := s.aliasesIn(a, query)
+			if err != nil {
+				return err
+			}
 			others := len(v.encoded) - len(wire.AppendBytes(nil, a.missing)) // it is the last field
-			a.missing = s.lasting(a)
+			a.missing = s.lasting(a, aliases)
 			v.encoded = wire.AppendBytes(v.encoded[:others], a.missing)
 		}
 	}
 	return s.err
+}
+
+// aliasesIn returns the OIDs of the reg* values in an attribute's missing value, whose text has only their names.
+func (s *resolver) aliasesIn(a *attribute, query Query) ([]pg.OID, error) {
+	codec := pgtext.Compile(&pgtext.Type{Output: "array_out", Element: s.printable(a.typ)})
+	if !codec.Printable() || !codec.HasOIDAlias() {
+		return nil, nil
+	}
+	results, err := query(fmt.Sprintf(
+		"select encode(array_send(attmissingval), 'hex') from pg_attribute where attrelid = %d and attnum = %d", a.relation, a.number))
+	if err != nil {
+		return nil, err
+	}
+	sent, err := hex.DecodeString(results[0][0][0])
+	if err != nil {
+		return nil, err
+	}
+	return codec.SentAliases(sent)
 }

@@ -92,7 +92,7 @@ func (s *session) lock(ctx context.Context, oid pg.OID, name string, wait bool) 
 		moment, oid, literal(name)))
 
 	var facts []string
-	relation, err := catalog.ReadTable(func(statements ...string) ([][][]string, error) {
+	relation, err := s.shapes.Read(func(statements ...string) ([][][]string, error) {
 		if facts != nil {
 			return query(ctx, s.conn, statements...)
 		}
@@ -105,7 +105,7 @@ func (s *session) lock(ctx context.Context, oid pg.OID, name string, wait bool) 
 		}
 		facts = results[len(opening)-1][0]
 		return results[len(opening):], nil
-	}, s.dialect, oid)
+	}, oid)
 	if err != nil {
 		return nil, err
 	}
@@ -130,12 +130,9 @@ func (s *source) divide(heapBytes, toastBytes, pageSize int64) {
 	}
 }
 
-// preferRanges keeps the planner from reading the whole table for each range.
-const preferRanges = "set local enable_seqscan = off"
-
 // export lets other sessions join.
 func (s *session) export(ctx context.Context, src *source) error {
-	results, err := query(ctx, s.conn, "select pg_export_snapshot()", preferRanges)
+	results, err := query(ctx, s.conn, "select pg_export_snapshot()")
 	if err == nil {
 		src.exported = results[0][0][0]
 	}
@@ -145,6 +142,6 @@ func (s *session) export(ctx context.Context, src *source) error {
 // join enters the leader's snapshot. It must not queue for the lock: DDL that waits for the leader would be ahead of it.
 func (s *session) join(ctx context.Context, src *source) error {
 	_, err := query(ctx, s.conn, begin, "set transaction snapshot "+literal(src.exported),
-		"lock table only "+src.name+" in access share mode nowait", preferRanges)
+		"lock table only "+src.name+" in access share mode nowait")
 	return err
 }

@@ -10,8 +10,9 @@ import (
 	"github.com/walfeed/walfeed/internal/pgtext"
 )
 
-// read copies the n-th range of blocks and hands over its batches. The last range has no upper end.
-func (s *session) read(ctx context.Context, src *source, n int, emit func(*batch) error) error {
+// read copies the n-th range of blocks and emits its batches, but returns the last.
+// The last range has no upper end.
+func (s *session) read(ctx context.Context, src *source, n int, emit func(*batch) error) (*batch, error) {
 	sql := src.selection
 	if n > 0 {
 		sql += fmt.Sprintf(" and t.ctid >= '(%d,0)'", int64(n)*src.rangeBlocks)
@@ -25,20 +26,20 @@ func (s *session) read(ctx context.Context, src *source, n int, emit func(*batch
 		sql = "set local client_encoding = 'SQL_ASCII'; " + sql + "; set local client_encoding = 'UTF8'"
 	}
 	if src.ranges == 1 {
-		sql += "; commit"
+		sql = "set local enable_seqscan = on; " + sql + "; commit"
 	}
 	t := &transcoder{source: src, printer: s.printer, emit: emit, batch: newBatch()}
 	_, err := s.conn.CopyTo(ctx, t, sql)
 	switch code := errorCode(err); {
 	case code == codeDivisionByZero, code == codeNoTable, code == codeNoSchema:
-		return errMoved
+		return nil, errMoved
 	case err != nil:
-		return err
+		return nil, err
 	case !t.ended:
-		return errMalformed
+		return nil, errMalformed
 	}
 	t.batch.endsRange = true
-	return emit(t.batch)
+	return t.batch, nil
 }
 
 // A binary COPY is a header, rows and an end mark, in big-endian numbers:

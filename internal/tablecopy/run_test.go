@@ -140,6 +140,24 @@ func TestSwappedSchemaFailsTheCopy(t *testing.T) {
 	})
 }
 
+func TestTypeAlteredDuringTheCopy(t *testing.T) {
+	l := newLab(t, pgtest.Newest())
+	l.large("big")
+	l.exec("create type mood as enum ('a'); create type pair as (m mood); alter table big add p pair default '(a)'")
+	for ddl, harmless := range map[string]bool{
+		"alter type mood add value 'c'": true, "alter type pair rename attribute m to n": true,
+		"alter type mood rename value 'a' to 'b'": false, "alter type pair add attribute more int": false,
+	} {
+		run := l.start(1, "big")
+		c := l.next(run)
+		l.exec(ddl)
+		if _, err := l.rest(c); harmless != (err == nil) || !harmless && !strings.Contains(err.Error(), "was altered") {
+			t.Fatalf("after %s: %v", ddl, err)
+		}
+		run.Close()
+	}
+}
+
 func TestLostSessionFailsTheCopy(t *testing.T) {
 	l := newLab(t, pgtest.Newest())
 	l.large("big")

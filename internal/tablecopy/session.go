@@ -18,13 +18,17 @@ import (
 // closePatience bounds the wait for a server to take note that a session ends.
 const closePatience = time.Second
 
+// planning keeps the server from reading a whole table for each range, or a whole catalog for each table, whatever
+// its statistics say, and from spending more on a plan than on following it.
+const planning = `set enable_seqscan = off; set enable_tidscan = on; set plan_cache_mode = force_generic_plan;
+	set jit = off; set max_parallel_workers_per_gather = 0`
+
 // session is a connection that copies.
 type session struct {
 	conn    *pgconn.PgConn
 	dialect *catalog.Dialect
 	printer *pgtext.Printer
-	// countedIdle says that the run counts this session as free, though it has not yet asked for work.
-	countedIdle bool
+	shapes  *catalog.TableReader
 }
 
 func openSession(ctx context.Context, o Options) (*session, error) {
@@ -37,8 +41,10 @@ func openSession(ctx context.Context, o Options) (*session, error) {
 		return nil, err
 	}
 	s := &session{conn: conn, dialect: o.Dialect, printer: printer}
-	// Compiling or launching workers for each range would cost more than it saves.
-	if _, err := query(ctx, conn, "set jit = off", "set max_parallel_workers_per_gather = 0", "set enable_tidscan = on"); err != nil {
+	s.shapes, err = catalog.NewTableReader(func(statements ...string) ([][][]string, error) {
+		return query(ctx, conn, append(statements, planning)...)
+	}, o.Dialect)
+	if err != nil {
 		s.close()
 		return nil, err
 	}

@@ -2,7 +2,6 @@ package tablecopy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 )
@@ -11,11 +10,6 @@ const (
 	// Reading ahead stops at aheadTables past the front, and while aheadBytes wait for the caller.
 	aheadTables = 64
 	aheadBytes  = 16 << 20
-	// A table is read ahead if it takes up to smallTable on the server, and up to smallTableText as rows.
-	smallTable     = 2 << 20
-	smallTableText = 8 << 20
-	// queuedBytes of the front's rows may wait for the caller.
-	queuedBytes = 2 << 20
 	// reconnectAfter is how long to do without a session that the server refused.
 	reconnectAfter = 10 * time.Second
 )
@@ -24,6 +18,8 @@ const (
 type worker struct {
 	*Run
 	session *session
+	// counted says that the run counts this worker among the idle.
+	counted bool
 }
 
 type task uint8
@@ -103,7 +99,7 @@ func (w *worker) connect() bool {
 			}
 		})
 		if err == nil {
-			w.session.countedIdle = true
+			w.counted = true
 			return true
 		}
 		select {
@@ -125,7 +121,7 @@ func (w *worker) disconnect() {
 func (w *worker) claim() (t task, j *job) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.session.countedIdle {
+	if !w.counted {
 		w.idle++
 	}
 	err := w.await(w.ctx, func() bool {
@@ -133,7 +129,7 @@ func (w *worker) claim() (t task, j *job) {
 		return t != noTask
 	})
 	w.idle--
-	w.session.countedIdle = false
+	w.counted = false
 	w.changed.Broadcast()
 	switch {
 	case err != nil:
@@ -150,121 +146,4 @@ func (w *worker) claim() (t task, j *job) {
 		j.ctx, j.cancel = context.WithCancel(w.ctx)
 	}
 	return t, j
-}
-
-func (w *worker) survey() {
-	if err := w.session.survey(w.ctx, w.jobs); err != nil {
-		w.cancel(fmt.Errorf("list the tables to copy: %w", err))
-		return
-	}
-	w.update(func() { w.surveyed = true })
-}
-
-func (w *worker) finish(j *job, err error) {
-	if err != nil {
-		w.update(func() { w.fail(j, fmt.Errorf("copy table %s: %w", j.label(), err)) })
-	}
-}
-
-func (j *job) label() string {
-	switch {
-	case j.source != nil && j.source.name != "":
-		return j.source.name
-	case j.name != "":
-		return j.name
-	}
-	return fmt.Sprint("with OID ", j.oid)
-}
-
-func (w *worker) lead(j *job) error {
-	s, err := w.session.open(j.ctx, j.oid, j.name, true)
-	if err != nil {
-		return err
-	}
-	if s.ranges > 1 {
-		if err := w.session.export(j.ctx, s); err != nil {
-			return err
-		}
-	}
-	w.update(func() {
-		if j.source, j.ranges = s, s.ranges; s.table == nil {
-			j.claimed, j.delivered = s.ranges, s.ranges
-		}
-	})
-	return w.readRanges(j, s)
-}
-
-// help joins the front's copy. A range is claimed only after that, and the leader holds its lock until
-// all are claimed, so the table is locked without a break.
-func (w *worker) help(j *job) error {
-	w.mu.Lock()
-	s := j.source
-	w.mu.Unlock()
-	if s == nil || w.session.join(w.ctx, s) != nil {
-		w.update(func() { j.alone = true })
-		return nil
-	}
-	return w.readRanges(j, s)
-}
-
-func (w *worker) readRanges(j *job, s *source) error {
-	for {
-		w.mu.Lock()
-		n := j.claimed
-		if j.err != nil || n == j.ranges {
-			w.mu.Unlock()
-			return nil
-		}
-		j.claimed++
-		w.mu.Unlock()
-		if err := w.session.read(j.ctx, s, n, func(b *batch) error { return w.deliver(j, b) }); err != nil {
-			return err
-		}
-	}
-}
-
-// deliver queues a batch once there is room.
-func (r *Run) deliver(j *job, b *batch) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	err := r.await(j.ctx, func() bool {
-		queued := 0
-		for _, waiting := range j.queue {
-			queued += max(len(waiting.text), batchBytes/2)
-		}
-		return queued < queuedBytes
-	})
-	if err == nil {
-		r.push(j, b)
-	}
-	return err
-}
-
-var errNotSmall = errors.New("the table is too large to read ahead")
-
-func (w *worker) readAhead(j *job) {
-	var read []*batch
-	s, err := w.session.open(w.ctx, j.oid, j.name, false)
-	if err == nil && s.bytes > smallTable {
-		err = errNotSmall
-	}
-	if size := 0; err == nil && s.table != nil {
-		err = w.session.read(w.ctx, s, 0, func(b *batch) error {
-			if read, size = append(read, b), size+len(b.text); size > smallTableText {
-				return errNotSmall
-			}
-			return nil
-		})
-	}
-	w.update(func() {
-		if j.taken = err == nil; !j.taken {
-			return
-		}
-		if j.source, j.ranges, j.claimed = s, 1, 1; s.table == nil {
-			j.delivered = 1
-		}
-		for _, b := range read {
-			w.push(j, b)
-		}
-	})
 }
