@@ -3,6 +3,7 @@ package postgres
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -15,6 +16,9 @@ const (
 	stateLockTimeout    = "55P03"
 	stateUnsafeNewLabel = "55P04"
 )
+
+// schemaClasses are the classes of SQLSTATE that come of the target's definitions, limits or functions.
+var schemaClasses = []string{"09", "0A", "21", "27", "2F", "38", "39", "3F", "42", "44", "54", "P0"}
 
 // failed is an error from the target, with what the sink was doing.
 type failed struct {
@@ -64,7 +68,7 @@ func classify(err error) error {
 		remedy = "remove the constraint or the conflicting row in the target, whose log has the row"
 	case class == "2B":
 		remedy = "drop what depends on it in the target"
-	case state == "55000", state == stateUnsafeNewLabel, strings.Contains("09 0A 21 27 2F 38 39 3F 42 44 54 P0", class):
+	case state == "55000", state == stateUnsafeNewLabel, slices.Contains(schemaClasses, class):
 		remedy = "make the target's schema agree with the source's"
 	default:
 		return err

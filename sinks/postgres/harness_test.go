@@ -100,14 +100,14 @@ func (d *target) apply(events ...sinks.Event) {
 }
 
 // rejects wants the events refused, in words that include the given ones, and leaves the sink open again.
-func (d *target) rejects(words string, events ...sinks.Event) error {
+func (d *target) rejects(words string, events ...sinks.Event) (message string) {
 	d.t.Helper()
 	err := d.try(events...)
 	if !errors.Is(err, sinks.ErrRejected) || !strings.Contains(err.Error(), words) {
 		d.t.Fatalf("got %v; want a rejection that says %q", err, words)
 	}
 	d.reopen()
-	return err
+	return err.Error()
 }
 
 // has compares a table's rows, as records in text order, with want.

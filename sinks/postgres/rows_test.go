@@ -16,7 +16,7 @@ import (
 // TestNettingKeepsUniqueIndexes plays random changes in which keys and unique values are scarce, so
 // that rows trade them within a batch, and compares the target with a model after each batch.
 func TestNettingKeepsUniqueIndexes(t *testing.T) {
-	onEachMajor(t, func(t *testing.T, d *target) {
+	onEachMajor(t, func(_ *testing.T, d *target) {
 		for n, variant := range []struct {
 			index string
 			full  bool
@@ -127,7 +127,7 @@ func TestDeferrableKeyUnderFullIdentity(t *testing.T) {
 }
 
 func TestValuesSurviveEveryPath(t *testing.T) {
-	onEachMajor(t, func(t *testing.T, d *target) {
+	onEachMajor(t, func(_ *testing.T, d *target) {
 		d.exec("ALTER DATABASE " + d.db + " SET DateStyle = 'SQL, DMY'")
 		d.reopen()
 		table := shape(1, `a"b %s'`, "id* integer", `t"%d text`, "b bytea", "a integer[]", "c character(3)", "f bit(3)", "r regclass",
@@ -193,8 +193,8 @@ func TestRejections(t *testing.T) {
 	d.rejects("cannot print", insert(table, "3", `{"raw":"00"}`, "null"))
 	d.rejects("REPLICA IDENTITY FULL", update(none, nil, `"b"`))
 	d.rejects("REPLICA IDENTITY FULL", sinks.Event{Op: sinks.OpDelete, Table: none})
-	if err := d.rejects("invalid input", insert(table, "3", "null", `"private"`)); strings.Contains(err.Error(), "private") {
-		t.Errorf("the error shows a value: %v", err)
+	if message := d.rejects("invalid input", insert(table, "3", "null", `"private"`)); strings.Contains(message, "private") {
+		t.Errorf("the error shows a value: %s", message)
 	}
 	if d.at != committed {
 		t.Errorf("the position moved to %+v", d.at)

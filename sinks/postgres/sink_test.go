@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"errors"
+	"fmt"
 	"iter"
 	"strconv"
 	"strings"
@@ -94,10 +95,11 @@ func TestCheckNamesTheGrants(t *testing.T) {
 	config := sinks.Config{URL: server.URL(role, d.db)}
 	for range 2 {
 		err := d.other(config).Check(t.Context())
-		if err == nil || !strings.Contains(err.Error(), "GRANT") {
+		_, grant, found := strings.Cut(fmt.Sprint(err), "GRANT")
+		if !found {
 			t.Fatalf("got %v; want a GRANT", err)
 		}
-		d.exec(err.Error()[strings.Index(err.Error(), "GRANT"):])
+		d.exec("GRANT" + grant)
 	}
 	d.must(d.other(config).Check(t.Context()))
 	d.yields("SELECT count(*) FROM pg_namespace WHERE nspname = 'walfeed'", "0")
