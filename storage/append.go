@@ -66,7 +66,7 @@ func (s *Store) StartOver(records map[string][]byte) error {
 // StartFeed says that a new feed has every commit that ends after start.
 func (s *Store) StartFeed(start pg.LSN) {
 	s.appender.open.after, s.appender.open.last = start, start
-	s.shared.reset(&summary{start: start, through: start}, &s.appender)
+	s.shared.reset(&summary{origin: start, start: start, through: start}, &s.appender)
 }
 
 func (s *Store) newBlockID() feed.BlockID {

@@ -71,18 +71,18 @@ func decodeIndexEntry(key, value []byte) (indexEntry, error) {
 
 // summary is what a restart needs to know of the feed, so that it need not read it.
 //
-//	varints: next block, start, last, through, bytes, blocks, count × (loose block, bytes)
+//	varints: next block, origin, start, last, through, bytes, blocks, count × (loose block, bytes)
 type summary struct {
 	nextBlock feed.BlockID
-	// The feed has every commit after start and up to through; the latest ends at last.
-	start, last, through pg.LSN
-	bytes, blocks        int64
+	// The feed began after origin. It has every commit after start and up to through; the latest ends at last.
+	origin, start, last, through pg.LSN
+	bytes, blocks                int64
 	// loose has the sizes of the spilled blocks of open transactions.
 	loose map[feed.BlockID]int64
 }
 
 func (m *summary) encode() []byte {
-	out := wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint([]byte(nil), m.nextBlock), m.start), m.last)
+	out := wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint([]byte(nil), m.nextBlock), m.origin), m.start), m.last)
 	out = wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint(out, m.through), m.bytes), m.blocks)
 	out = wire.AppendUvarint(out, len(m.loose))
 	for _, id := range slices.Sorted(maps.Keys(m.loose)) {
@@ -94,7 +94,8 @@ func (m *summary) encode() []byte {
 func decodeSummary(value []byte) (summary, error) {
 	in := wire.NewReader(value)
 	m := summary{
-		nextBlock: feed.BlockID(in.Uvarint()), start: pg.LSN(in.Uvarint()), last: pg.LSN(in.Uvarint()), through: pg.LSN(in.Uvarint()),
+		nextBlock: feed.BlockID(in.Uvarint()), origin: pg.LSN(in.Uvarint()),
+		start: pg.LSN(in.Uvarint()), last: pg.LSN(in.Uvarint()), through: pg.LSN(in.Uvarint()),
 		bytes: int64(in.Uvarint()), blocks: int64(in.Uvarint()), loose: map[feed.BlockID]int64{},
 	}
 	for range in.Count() {

@@ -61,6 +61,12 @@ func inspect(files vfs.FS, dir string) error {
 // Inspect says whether a data folder could be opened, and changes nothing. It returns [ErrNoData] for a new one.
 func Inspect(dir string) error { return inspect(vfs.Default, dir) }
 
+// FreeSpace returns how many bytes can still be written to a folder's disk.
+func FreeSpace(dir string) (int64, error) {
+	usage, err := vfs.Default.GetDiskUsage(dir)
+	return int64(usage.AvailBytes), err
+}
+
 func create(files vfs.FS, dir string) error {
 	if err := files.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("the data folder cannot be made: %w; check --data-dir and its permissions", err)

@@ -29,9 +29,11 @@ type shared struct {
 	changed chan struct{}
 
 	// These are written under the lock, and read by the status without it.
-	start, through         atomic.Uint64
+	origin, start, through atomic.Uint64
 	bytes, blocks          atomic.Int64
 	memoryReads, diskReads atomic.Uint64
+	// stuckAt is the hold that limited the last trimming, or 0.
+	stuckAt atomic.Uint64
 }
 
 type unwrittenBlock struct {
@@ -44,6 +46,7 @@ func (h *shared) reset(m *summary, a *appender) {
 	defer h.Unlock()
 	h.open, h.tail, h.recent, h.cached, h.cacheBytes = a.open, nil, nil, nil, 0
 	h.unwritten, h.cache, h.holds = map[feed.BlockID]unwrittenBlock{}, map[feed.BlockID][]byte{}, map[string]pg.LSN{}
+	h.origin.Store(uint64(m.origin))
 	h.start.Store(uint64(m.start))
 	h.through.Store(uint64(m.through))
 	h.bytes.Store(m.bytes)
@@ -110,6 +113,9 @@ func (h *shared) setWritten(blocks []job, last pg.LSN) {
 
 // Start returns the point after which the feed has every commit.
 func (s *Store) Start() pg.LSN { return pg.LSN(s.shared.start.Load()) }
+
+// Trimmed reports whether the feed has lost its beginning.
+func (s *Store) Trimmed() bool { return s.shared.start.Load() > s.shared.origin.Load() }
 
 // Through returns the point up to which the feed has every commit.
 func (s *Store) Through() pg.LSN { return pg.LSN(s.shared.through.Load()) }

@@ -129,7 +129,7 @@ func (s *Store) pebbleOptions() *pebble.Options {
 
 func (s *Store) explain(err error) error {
 	if pebble.IsCorruptionError(err) {
-		return fmt.Errorf("the data folder %s is damaged: %w; restore it from a backup, or start over with `walfeed drop`", s.dir, err)
+		return fmt.Errorf("the data folder %s %w: %w; restore it from a backup, or start over with `walfeed drop`", s.dir, ErrDamaged, err)
 	}
 	return fmt.Errorf("the data folder %s: %w", s.dir, err)
 }

@@ -57,6 +57,9 @@ func (s *Store) trim() error {
 		return nil
 	}
 	_, held := s.Slowest()
+	if s.shared.stuckAt.Store(0); held < s.writer.summary.last {
+		s.shared.stuckAt.Store(uint64(held))
+	}
 	excess := s.writer.summary.bytes - (s.options.Retain - s.options.Retain/16)
 	var blocks []feed.BlockID
 	var freed, entries int64
@@ -130,4 +133,10 @@ func (s *Store) compact(span [2]feed.BlockID) {
 	if err != nil && s.closing.Err() == nil {
 		s.options.Log.Warn().Msgf("the space of the trimmed feed cannot be claimed back: %v", s.explain(err))
 	}
+}
+
+// CanTrim reports whether a checkpoint might make an overfull feed smaller, as the holds have moved since the last try.
+func (s *Store) CanTrim() bool {
+	_, held := s.Slowest()
+	return s.Overfull() && uint64(held) != s.shared.stuckAt.Load()
 }

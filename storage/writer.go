@@ -190,6 +190,7 @@ func (s *Store) writeCheckpoint(c *checkpoint) error {
 	s.deleteBlocks(batch, c.discarded, freed)
 	putAll(batch, prefixCheckpoint, c.entries)
 	m := &w.summary
+	m.origin = pg.LSN(s.shared.origin.Load())
 	m.nextBlock, m.start, m.last, m.through = c.nextBlock, s.Start(), c.last, max(c.through, s.Start())
 	_ = batch.Set([]byte{prefixSummary}, m.encode(), nil)
 	if err := s.commit(batch, Durable); err != nil {

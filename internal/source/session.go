@@ -65,6 +65,11 @@ func (s *Session) Query(ctx context.Context, statements ...string) ([][][]string
 	return texts, nil
 }
 
+// Querier returns Query, bound to a context.
+func (s *Session) Querier(ctx context.Context) func(...string) ([][][]string, error) {
+	return func(statements ...string) ([][][]string, error) { return s.Query(ctx, statements...) }
+}
+
 // quick returns the rows of the last of some statements that do not wait.
 func (s *Session) quick(ctx context.Context, statements ...string) ([][]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, quickTimeout)
@@ -97,6 +102,16 @@ func number[T ~int | ~uint32 | ~uint64](text string) T {
 func lsnOf(text string) pg.LSN {
 	lsn, _ := pg.ParseLSN(text)
 	return lsn
+}
+
+// SystemID returns the cluster's identifier.
+func (s *Session) SystemID(ctx context.Context) (pg.SystemID, error) {
+	row, err := s.row(ctx, "select system_identifier from pg_control_system()")
+	if err != nil {
+		return 0, err
+	}
+	signed, err := strconv.ParseInt(row[0], 10, 64)
+	return pg.SystemID(signed), err
 }
 
 // Now is the server's state at one moment.
@@ -164,13 +179,13 @@ func (s *Session) Mark(ctx context.Context) (pg.LSN, error) {
 	return lsnOf(row[0]), nil
 }
 
-// Flush makes sure that the WAL is flushed up to lsn, if that much has been inserted, and reports whether it has.
-func (s *Session) Flush(ctx context.Context, lsn pg.LSN) (bool, error) {
+// Flush makes sure that the WAL is flushed up to lsn, if that much has been inserted, and returns the flush position.
+func (s *Session) Flush(ctx context.Context, lsn pg.LSN) (pg.LSN, error) {
 	now, err := s.Now(ctx)
 	if err == nil && now.Flushed < lsn && lsn <= now.Inserted {
 		now.Flushed, err = s.Mark(ctx)
 	}
-	return now.Flushed >= lsn, err
+	return now.Flushed, err
 }
 
 // Describe says who runs each of some transactions, as far as the role may know.

@@ -45,13 +45,18 @@ func (s *Session) FreeSlots(ctx context.Context) (int, error) {
 // RemedyNoSlot says what to do when the server has no free slot.
 const RemedyNoSlot = "drop one that is not needed, or raise max_replication_slots and restart the server"
 
+// ErrSlotTaken says that someone else made the slot first.
+var ErrSlotTaken = errors.New("has just been made by someone else")
+
 // CreateSlot makes a physical slot that holds WAL from the latest redo pointer on, and returns that.
 func (s *Session) CreateSlot(ctx context.Context, name string) (pg.LSN, error) {
 	row, err := s.row(ctx, "select lsn from pg_create_physical_replication_slot("+quoteText(name)+", true)")
 	switch sqlState(err) {
 	case "53400", "55000":
 		return 0, Refusal("%s has no free replication slot: %s", s.Host, RemedyNoSlot)
-	case "42710", "42602", "42622", "42939", "42501":
+	case "42710":
+		return 0, Refusal("the slot %s %w: choose another --slot", name, ErrSlotTaken)
+	case "42602", "42622", "42939", "42501":
 		return 0, Refusal("the slot %s cannot be made: %w; check --slot and the role", name, err)
 	}
 	if err != nil {
@@ -101,8 +106,9 @@ func (s *Session) SlotUser(ctx context.Context, name string) (string, error) {
 var ErrClaimed = errors.New("is in use by another walfeed")
 
 // Claim keeps other walfeeds from the slot for as long as the session lasts. It waits a while,
-// since the lock of a client that was killed lingers until its server process notices.
-func (s *Session) Claim(ctx context.Context, name string) error {
+// since the lock of a client that was killed lingers until its server process notices. former is this
+// walfeed's own last session, if any, which is ended if it still has the lock.
+func (s *Session) Claim(ctx context.Context, name string, former *Session) error {
 	const patience = 5 * time.Second
 	// The server must notice a client that has vanished without closing its connection.
 	const keepalives = "set tcp_keepalives_idle = 15; set tcp_keepalives_interval = 5; set tcp_keepalives_count = 3"
@@ -115,6 +121,11 @@ func (s *Session) Claim(ctx context.Context, name string) error {
 		other, err := s.SlotUser(ctx, name)
 		if err != nil || row[0] == "t" && other == "" {
 			return err
+		}
+		if former != nil && former.Host == s.Host && other == fmt.Sprint(former.conn.PID()) {
+			if _, err := s.quick(ctx, "select pg_terminate_backend("+other+")"); err != nil {
+				return err
+			}
 		}
 		if time.Since(began) > patience {
 			return fmt.Errorf("the slot %s %w, whose session has the pid %s: stop that one, or choose another --slot", name, ErrClaimed, other)

@@ -103,6 +103,16 @@ func (h Host) Connect(ctx context.Context) (*pgconn.PgConn, error) {
 	return conn, nil
 }
 
+// ConnectToPrimary is Connect, but fails if the host has become a standby, whose snapshots would mislead.
+func (h Host) ConnectToPrimary(ctx context.Context) (*pgconn.PgConn, error) {
+	conn, err := h.Connect(ctx)
+	if err == nil && conn.ParameterStatus("in_hot_standby") == "on" {
+		hangUp(conn)
+		return nil, fmt.Errorf("%s is no longer the primary", h)
+	}
+	return conn, err
+}
+
 func (h Host) connectForReplication(ctx context.Context) (*pgconn.PgConn, error) {
 	config := h.config.Copy()
 	config.RuntimeParams["replication"] = "true"

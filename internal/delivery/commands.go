@@ -1,0 +1,183 @@
+package delivery
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/walfeed/walfeed/internal/control"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/status"
+	"github.com/walfeed/walfeed/sinks"
+	"github.com/walfeed/walfeed/storage"
+)
+
+// Saved describes every sink that the data folder knows, as it was last saved, by name.
+func Saved(store *storage.Store) ([]status.Sink, error) {
+	accounts, err := loadAccounts(store)
+	var list []status.Sink
+	for _, name := range slices.Sorted(maps.Keys(accounts)) {
+		a := accounts[name]
+		sink := status.Sink{Name: name, State: status.SinkIdle, Error: a.Error, StoppedAt: a.StoppedAt}
+		if sink.Position, _ = a.resumeAt(); a.Detached {
+			sink.State = status.SinkDetached
+		} else if a.Error != "" {
+			sink.State = status.SinkStopped
+		}
+		if sink.Position != 0 && sink.Position < store.Through() {
+			sink.Lag.Bytes = uint64(store.Through() - sink.Position)
+		}
+		list = append(list, sink)
+	}
+	return list, err
+}
+
+// Reach returns how far the sinks of an epoch were last known to have come, on each timeline.
+func Reach(store *storage.Store, epoch string) (map[pg.Timeline]pg.LSN, error) {
+	accounts, err := loadAccounts(store)
+	reach := map[pg.Timeline]pg.LSN{}
+	for _, a := range accounts {
+		if at := a.Position; a.Epoch == epoch && !at.IsZero() && a.MoveTo == 0 && !a.StartOver {
+			reach[at.Timeline] = max(reach[at.Timeline], at.LSN)
+		}
+	}
+	return reach, err
+}
+
+// SavedPosition returns the position that a sink last committed, or zero.
+func SavedPosition(store *storage.Store, name string) (sinks.Position, error) {
+	accounts, err := loadAccounts(store)
+	return accounts[name].Position, err
+}
+
+// Command carries out a seek, a skip, a copy or a removal, and says what it did. The sink must not be running.
+// The destination hears of it when the sink next starts.
+func Command(store *storage.Store, epoch string, request control.Request) (string, error) {
+	l, err := loadLedger(store, request.Sink)
+	if err != nil {
+		return "", err
+	}
+	if !l.exists {
+		return "", unknownSink(store, request.Sink)
+	}
+	l.enterEpoch(epoch)
+	var done string
+	switch request.Verb {
+	case control.VerbRemove:
+		store.Release(l.name)
+		return fmt.Sprintf("The position of %s is forgotten.", l.name), l.remove()
+	case control.VerbSeek:
+		done, err = l.seek(request)
+	case control.VerbSkip:
+		done, err = l.skip(request.LSN)
+	case control.VerbCopy:
+		done, err = l.requestCopy(request)
+	default:
+		err = fmt.Errorf("%q is not a command for a sink", request.Verb)
+	}
+	if err != nil {
+		return "", err
+	}
+	l.Error, l.StoppedAt, l.Detached = "", 0, false
+	return done, l.save(storage.Durable)
+}
+
+func unknownSink(store *storage.Store, name string) error {
+	accounts, err := loadAccounts(store)
+	if err != nil {
+		return err
+	}
+	if len(accounts) == 0 {
+		return fmt.Errorf("no sink is named %q: none has a position in this data folder yet", name)
+	}
+	return fmt.Errorf("no sink is named %q: use one of %s", name, strings.Join(slices.Sorted(maps.Keys(accounts)), ", "))
+}
+
+func (l *ledger) seek(request control.Request) (_ string, err error) {
+	target := request.LSN
+	if request.Oldest {
+		target = l.store.Start()
+	} else if !request.Time.IsZero() {
+		if target, err = lastBefore(l.store, pg.TimestampOf(request.Time)); err != nil {
+			return "", err
+		}
+		if target == l.store.Start() && l.store.Trimmed() {
+			return "", errors.New("the feed at that time may no longer be retained: choose a later time, or oldest")
+		}
+	}
+	return fmt.Sprintf("%s goes on after %s.", l.name, target), l.moveTo(target)
+}
+
+func (l *ledger) moveTo(target pg.LSN) error {
+	if start, through := l.store.Start(), l.store.Through(); target < start || target > max(through, l.Position.LSN, l.StoppedAt) {
+		return fmt.Errorf("%s is not in the retained feed, which has the commits after %s and up to %s: choose a point there, or oldest", target, start, through)
+	}
+	l.MoveTo, l.StartOver = target, false
+	return nil
+}
+
+// lastBefore returns the point just before the first commit at or after a time.
+func lastBefore(store *storage.Store, at pg.Timestamp) (pg.LSN, error) {
+	after, err := store.BlockAt(at)
+	if err != nil {
+		return 0, err
+	}
+	for reader := store.Read(after, store.Through()); !reader.Done(); {
+		events, err := reader.Next(false)
+		if err != nil {
+			return 0, err
+		}
+		for i := range events {
+			if e := &events[i]; e.Op == sinks.OpBegin && e.Time >= at {
+				return after, nil
+			} else if e.EndsUnit() {
+				after = e.LSN
+			}
+		}
+	}
+	return after, nil
+}
+
+func (l *ledger) skip(past pg.LSN) (string, error) {
+	if past == 0 {
+		past = l.StoppedAt
+	}
+	if past == 0 {
+		return "", errors.New("the sink has not stopped at a transaction: to skip all the same, give the LSN to go on after")
+	}
+	if now, _ := l.resumeAt(); past <= now {
+		return "", fmt.Errorf("the sink is already at %s: use `walfeed sink seek` to move it back", now)
+	}
+	return fmt.Sprintf("%s skips everything up to %s.", l.name, past), l.moveTo(past)
+}
+
+func (l *ledger) requestCopy(request control.Request) (string, error) {
+	at, _ := l.resumeAt()
+	gone := l.Detached || at < l.store.Start()
+	switch {
+	case request.Tables.IsAll() && (gone || l.Error != "" || !l.Copies), l.StartOver:
+		l.StartOver = true
+		return fmt.Sprintf("%s gets a new copy of all its tables, and the feed from there.", l.name), nil
+	case gone:
+		return "", errors.New("the sink's position is no longer retained, so all its tables need a copy: name none")
+	case !l.Copies || l.Adopting:
+		l.Requests = append(l.Requests, request.Tables)
+		return fmt.Sprintf("%s gets a new copy of those of its tables that match %s.", l.name, request.Tables), nil
+	}
+	count := 0
+	for oid, state := range maps.Clone(l.tables) {
+		if state.matches(request.Tables) {
+			state.Owed, count = true, count+1
+			l.set(oid, state)
+		}
+	}
+	if l.Finishing != nil && l.Finishing.State.matches(request.Tables) {
+		l.Finishing.State.Owed = true
+	}
+	if count == 0 && !request.Tables.IsAll() {
+		return "", fmt.Errorf("none of the sink's tables matches %s: see GET /v1/tables for their names", request.Tables)
+	}
+	return fmt.Sprintf("%s gets a new copy of %d of its tables.", l.name, count), nil
+}

@@ -1,0 +1,120 @@
+package delivery
+
+import (
+	"slices"
+
+	"github.com/walfeed/walfeed/internal/tables"
+	"github.com/walfeed/walfeed/sinks"
+)
+
+// gate lets through the events that one reader of the feed should get, and no transaction that is left empty.
+type gate struct {
+	// filters must all match a table.
+	filters []tables.Filter
+	// cut withholds what an exported snapshot sees.
+	cut *Cut
+	// ledger is nil for a reader that gets no copies.
+	ledger *ledger
+
+	// begin is withheld until something of its transaction passes.
+	begin   sinks.Event
+	waiting bool
+	passed  []sinks.Event
+	// matched is the filters' verdict on table, the last that was asked about.
+	table   *sinks.Table
+	matched bool
+}
+
+func newGate(filters ...tables.Filter) *gate {
+	return &gate{filters: slices.DeleteFunc(filters, tables.Filter.IsAll)}
+}
+
+func (g *gate) matches(t *sinks.Table) bool {
+	if t != g.table {
+		g.table, g.matched = t, t != nil && !slices.ContainsFunc(g.filters, func(f tables.Filter) bool { return !f.Match(t) })
+	}
+	return g.matched
+}
+
+// pass returns the events that go on, valid until the next call.
+func (g *gate) pass(events []sinks.Event) []sinks.Event {
+	if len(g.filters) == 0 && g.cut == nil && !g.waiting && (g.ledger == nil || !g.ledger.Copies && len(g.ledger.tables) == 0) {
+		return events
+	}
+	g.passed = g.passed[:0]
+	for i := range events {
+		switch e := &events[i]; {
+		case e.Op == sinks.OpBegin:
+			g.begin, g.waiting = *e, true
+		case e.Op == sinks.OpCommit && g.waiting:
+			g.waiting = false
+		case e.Op == sinks.OpCommit || g.admits(e):
+			if g.waiting {
+				g.passed, g.waiting = append(g.passed, g.begin), false
+			}
+			g.passed = append(g.passed, *e)
+		}
+	}
+	return g.passed
+}
+
+func (g *gate) admits(e *sinks.Event) bool {
+	switch {
+	case g.cut.covers(e):
+		return false
+	case e.Table == nil:
+		return true
+	case e.Op == sinks.OpSchema:
+		was, is := g.matches(e.Change.Previous), g.matches(e.Table)
+		return (was || is) && (g.ledger == nil || g.ledger.admitsSchemaChange(e, was, is))
+	}
+	return g.matches(e.Table) && (g.ledger == nil || g.ledger.admitsRow(e))
+}
+
+// expects reports whether the sink is taken to have a table that has no state.
+func (l *ledger) expects(e *sinks.Event) bool { return !l.Copies || l.Adopting || e.LSN <= l.Replay }
+
+func (l *ledger) admitsRow(e *sinks.Event) bool {
+	state, found := l.tables[e.Table.OID]
+	if found {
+		return !state.Owed && !state.Cut.covers(e)
+	}
+	if l.expects(e) {
+		return true
+	}
+	state = stateOf(e.Table)
+	state.Owed = true
+	l.set(e.Table.OID, state)
+	return false
+}
+
+// admitsSchemaChange also keeps the table's state current. was and is say whether the sink's filter
+// matches the table before and after.
+func (l *ledger) admitsSchemaChange(e *sinks.Event, was, is bool) bool {
+	oid, action := e.Table.OID, e.Change.Action
+	before, found := l.tables[oid]
+	if before.Cut.covers(e) {
+		return false
+	}
+	now := stateOf(e.Table)
+	switch {
+	case found:
+		now.Known, now.Owed, now.Cut = before.Known, before.Owed, before.Cut
+	case action == sinks.ActionCreate || !l.Copies:
+		now.Known = true
+	default:
+		now.Known = l.expects(e) && (was || action == sinks.ActionDrop)
+		now.Owed = !now.Known
+	}
+	if action == sinks.ActionDrop || !is {
+		l.forget(oid)
+		return now.Known
+	}
+	now.Owed = now.Owed || l.Copies && e.Change.Rewritten
+	// While the sink replays, only a table that it has a state for or gets anew is sure to be there.
+	if found || now.Owed || action == sinks.ActionCreate {
+		l.set(oid, now)
+	}
+	e.Change.Recopied = now.Owed
+	return now.Known
+}

@@ -1,0 +1,237 @@
+package delivery
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/tables"
+	"github.com/walfeed/walfeed/sinks"
+	"github.com/walfeed/walfeed/storage"
+)
+
+// A sink's ledger is one record under its name, and one for each table under its name and the table's OID.
+const (
+	sinkPrefix  = "sink/"
+	tablePrefix = "table/"
+)
+
+// account is what walfeed remembers of a sink.
+type account struct {
+	Epoch string `json:"epoch"`
+	// Position is the last that the sink committed, and zero before the first. The tables' states are as of it.
+	Position sinks.Position `json:"position"`
+	// Begin is where --start put a sink that has not committed yet.
+	Begin pg.LSN `json:"begin,omitempty"`
+	// Copies says that the sink began with a copy, and so is kept equal to the source.
+	Copies bool `json:"copies,omitempty"`
+
+	// These orders beat the position in the destination, until the sink has committed their outcome.
+	MoveTo    pg.LSN `json:"move_to,omitempty"`
+	StartOver bool   `json:"start_over,omitempty"`
+	// Requests are tables to copy to a sink that has no table states.
+	Requests []tables.Filter `json:"requests,omitempty"`
+
+	// Replay is how far the sink had come before it was moved back. Tables dropped up to there have no state.
+	Replay pg.LSN `json:"replay,omitempty"`
+	// Adopting says that another walfeed made the copies, so a table without a state is taken to be there.
+	Adopting bool `json:"adopting,omitempty"`
+	// Finishing is stored before a copy's end is sent. It holds if the destination turns out to have that copy.
+	Finishing *finishing `json:"finishing,omitempty"`
+
+	Error     string `json:"error,omitempty"`
+	StoppedAt pg.LSN `json:"stopped_at,omitempty"`
+	Detached  bool   `json:"detached,omitempty"`
+}
+
+type finishing struct {
+	Copy  string     `json:"copy"`
+	OID   pg.OID     `json:"oid"`
+	State tableState `json:"state"`
+}
+
+// tableState is what a sink has of one table.
+type tableState struct {
+	Name      sinks.Name   `json:"name"`
+	Ancestors []sinks.Name `json:"ancestors,omitempty"`
+	// Known says that the sink has heard of the table, and so must hear of its DDL.
+	Known bool `json:"known,omitempty"`
+	// Owed says that a copy is due. Until then the table's rows are withheld.
+	Owed bool `json:"owed,omitempty"`
+	// Cut withholds what the last copy already holds.
+	Cut *Cut `json:"cut,omitempty"`
+
+	// notBefore puts the copy off until the feed has brought the DDL that the last attempt ran into.
+	notBefore pg.LSN
+}
+
+// Cut divides the feed into what a snapshot sees and what it does not.
+type Cut struct {
+	Snapshot pg.Snapshot `json:"snapshot"`
+	// End is past every commit that the snapshot sees.
+	End pg.LSN `json:"end"`
+}
+
+// covers reports whether the snapshot already shows the event.
+func (c *Cut) covers(e *sinks.Event) bool {
+	return c != nil && e.LSN <= c.End && (e.XID == 0 || c.Snapshot.Sees(e.XID))
+}
+
+func stateOf(t *sinks.Table) tableState {
+	return tableState{Name: sinks.Name{Schema: t.Schema, Table: t.Name}, Ancestors: t.Ancestors}
+}
+
+func (s *tableState) matches(filter tables.Filter) bool {
+	return filter.Match(&sinks.Table{Schema: s.Name.Schema, Name: s.Name.Table, Ancestors: s.Ancestors})
+}
+
+// ledger is a sink's account and table states, with the changes that are not saved yet.
+type ledger struct {
+	account
+	store  *storage.Store
+	name   string
+	exists bool
+
+	tables     map[pg.OID]tableState
+	owed, cuts map[pg.OID]struct{}
+	cutsEnd    pg.LSN
+	unsaved    map[pg.OID]struct{}
+}
+
+func (l *ledger) tablePrefix() string { return tablePrefix + strconv.Quote(l.name) + "/" }
+
+func loadAccounts(store *storage.Store) (map[string]account, error) {
+	records, err := store.Records(sinkPrefix)
+	accounts := map[string]account{}
+	for key, text := range records {
+		var a account
+		if err := json.Unmarshal(text, &a); err != nil {
+			return nil, fmt.Errorf("the data folder's record %q is damaged: %w", key, err)
+		}
+		accounts[strings.TrimPrefix(key, sinkPrefix)] = a
+	}
+	return accounts, err
+}
+
+func loadLedger(store *storage.Store, name string) (*ledger, error) {
+	l := &ledger{
+		store: store, name: name, tables: map[pg.OID]tableState{},
+		owed: map[pg.OID]struct{}{}, cuts: map[pg.OID]struct{}{}, unsaved: map[pg.OID]struct{}{},
+	}
+	accounts, err := loadAccounts(store)
+	if err != nil {
+		return nil, err
+	}
+	l.account, l.exists = accounts[name]
+	records, err := store.Records(l.tablePrefix())
+	for key, text := range records {
+		var state tableState
+		oid, err := strconv.ParseUint(strings.TrimPrefix(key, l.tablePrefix()), 10, 32)
+		if err == nil {
+			err = json.Unmarshal(text, &state)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the data folder's record %q is damaged: %w", key, err)
+		}
+		l.set(pg.OID(oid), state)
+	}
+	clear(l.unsaved)
+	return l, err
+}
+
+func (l *ledger) set(oid pg.OID, state tableState) {
+	l.forget(oid)
+	if !l.Copies && !state.Owed && state.Cut == nil {
+		return
+	}
+	if l.tables[oid] = state; state.Owed {
+		l.owed[oid] = struct{}{}
+	}
+	if state.Cut != nil {
+		l.cuts[oid], l.cutsEnd = struct{}{}, max(l.cutsEnd, state.Cut.End)
+	}
+}
+
+func (l *ledger) forget(oid pg.OID) {
+	delete(l.tables, oid)
+	delete(l.owed, oid)
+	delete(l.cuts, oid)
+	l.unsaved[oid] = struct{}{}
+}
+
+func (l *ledger) forgetTables() {
+	for oid := range l.tables {
+		l.forget(oid)
+	}
+	l.Finishing, l.Replay, l.Adopting, l.cutsEnd = nil, 0, false, 0
+}
+
+// dropCuts forgets the cuts once the feed is past them all.
+func (l *ledger) dropCuts(through pg.LSN) {
+	if len(l.cuts) == 0 || through < l.cutsEnd {
+		return
+	}
+	for _, oid := range slices.Collect(maps.Keys(l.cuts)) {
+		state := l.tables[oid]
+		state.Cut = nil
+		l.set(oid, state)
+	}
+}
+
+func (l *ledger) syncing() bool { return len(l.owed)+len(l.cuts) > 0 }
+
+// resumeAt returns the point after which the sink needs the feed, and false if it needs none of it yet.
+func (a *account) resumeAt() (pg.LSN, bool) {
+	switch {
+	case a.StartOver:
+		return 0, false
+	case a.MoveTo != 0:
+		return a.MoveTo, true
+	case a.Position.IsZero():
+		return a.Begin, true
+	}
+	return a.Position.LSN, true
+}
+
+func (l *ledger) save(durability storage.Durability) (err error) {
+	records := map[string][]byte{}
+	if records[sinkPrefix+l.name], err = json.Marshal(l.account); err != nil {
+		return err
+	}
+	for oid := range l.unsaved {
+		key := fmt.Sprint(l.tablePrefix(), oid)
+		if records[key] = nil; l.has(oid) {
+			if records[key], err = json.Marshal(l.tables[oid]); err != nil {
+				return err
+			}
+		}
+	}
+	l.unsaved, l.exists = map[pg.OID]struct{}{}, true
+	return l.store.PutRecords(records, durability)
+}
+
+func (l *ledger) has(oid pg.OID) bool {
+	_, found := l.tables[oid]
+	return found
+}
+
+func (l *ledger) remove() error {
+	records := map[string][]byte{sinkPrefix + l.name: nil}
+	for oid := range l.tables {
+		records[fmt.Sprint(l.tablePrefix(), oid)] = nil
+	}
+	return l.store.PutRecords(records, storage.Durable)
+}
+
+// enterEpoch moves a sink of an earlier epoch to the start of the present one.
+func (l *ledger) enterEpoch(epoch string) {
+	if l.exists && l.Epoch != epoch {
+		l.forgetTables()
+		l.account = account{Position: l.Position, Copies: l.Copies, StartOver: l.Copies, MoveTo: l.store.Start()}
+	}
+	l.Epoch = epoch
+}

@@ -1,0 +1,156 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/walfeed/walfeed/internal/config"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/sinks"
+	"github.com/walfeed/walfeed/storage"
+)
+
+// enrol fixes a new sink's start before its destination is tried, since that may be down for long.
+func (a *attempt) enrol(ctx context.Context) (err error) {
+	l, start := a.ledger, a.config.Start
+	switch start.Kind {
+	case config.StartSnapshot:
+		l.Copies = true
+	case config.StartOldest:
+		l.Begin = a.Store.Start()
+	case config.StartNow:
+		l.Begin, err = a.Source.Flushed(ctx)
+	case config.StartAfterLSN:
+		l.Begin = start.LSN
+	}
+	if err != nil || l.Copies {
+		a.Store.Release(a.config.Name)
+		return err
+	}
+	_ = a.hold(l.Begin) // a start that is gone does not matter if the destination has a position
+	return l.save(storage.Eventual)
+}
+
+// resume opens the sink, brings the ledger to the point after which the feed is due, and returns that.
+func (a *attempt) resume(ctx context.Context) (pg.LSN, error) {
+	l := a.ledger
+	saved := l.Position
+	found, err := a.sink.Open(ctx, saved)
+	if err != nil {
+		return 0, err
+	}
+	if !found.IsZero() && (found.SystemID != a.Identity.SystemID || found.Database != a.Identity.Database) {
+		return 0, sinks.Halt(fmt.Errorf("the destination holds the feed of another source (system %d, database OID %d): give this source a destination of its own",
+			found.SystemID, found.Database))
+	}
+	a.committed = found
+	if f := l.Finishing; f != nil && f.Copy == found.Copy {
+		l.set(f.OID, f.State)
+		saved.Copy = f.Copy
+	}
+	l.Finishing = nil
+
+	switch {
+	case l.StartOver, found.IsZero() && saved.IsZero() && l.Copies && l.MoveTo == 0:
+		return a.startOver(ctx)
+	case l.MoveTo != 0:
+		return l.MoveTo, a.moveLedger(saved.LSN, l.MoveTo)
+	case found.IsZero() && saved.IsZero():
+		return l.Begin, nil
+	case found.IsZero():
+		return 0, sinks.Halt(fmt.Errorf("the destination has lost its position, though it had everything up to %s: "+
+			"fill it again with `walfeed sink copy %s`, or start afresh with `walfeed sink remove %[2]s`", saved.LSN, a.config.Name))
+	}
+	if err := a.Source.Admit(found.Timeline, max(found.LSN, l.cutsEnd)); err != nil {
+		return 0, err
+	}
+	if !saved.IsZero() && found.Copy == saved.Copy {
+		return found.LSN, a.moveLedger(saved.LSN, found.LSN)
+	}
+	// Another walfeed has written there, or the destination is from a backup.
+	if found.Syncing || l.Copies && found.LSN < saved.LSN {
+		return a.startOver(ctx)
+	}
+	l.forgetTables()
+	l.Adopting = l.Copies
+	return found.LSN, nil
+}
+
+// startOver makes every table owed, and starts the feed where the decoder is.
+func (a *attempt) startOver(ctx context.Context) (pg.LSN, error) {
+	l := a.ledger
+	for {
+		all, at, err := a.Source.Tables(ctx, 0)
+		if err != nil {
+			return 0, err
+		}
+		if errors.Is(a.hold(at), storage.ErrTrimmed) {
+			continue
+		}
+		l.forgetTables()
+		l.Copies, l.Requests = true, nil
+		a.reconcile(all)
+		return at, nil
+	}
+}
+
+// moveLedger brings the table states from one point in the feed to another.
+func (a *attempt) moveLedger(from, to pg.LSN) error {
+	l := a.ledger
+	if to <= from || !l.Copies && len(l.tables) == 0 {
+		l.Replay = max(l.Replay, from)
+		return nil
+	}
+	for reader := a.Store.Read(from, to); !reader.Done(); {
+		events, err := reader.Next(false)
+		if errors.Is(err, storage.ErrTrimmed) || errors.Is(err, storage.ErrDamaged) {
+			l.Adopting = l.Copies // the tables made in the gap are not known
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if a.gate.pass(events); len(events) == 0 && !reader.Done() {
+			// After a crash the sink may be ahead of the feed.
+			select {
+			case <-a.Store.Beyond(reader.Through()):
+			case <-a.stopping:
+				return context.Canceled
+			}
+		}
+	}
+	return nil
+}
+
+// reconcile compares the ledger with the tables that there are at the sink's position, to find what a
+// change of filter has brought in or left out, and what an operator has asked for.
+func (a *attempt) reconcile(all []*sinks.Table) {
+	l := a.ledger
+	present := map[pg.OID]bool{}
+	for _, t := range all {
+		if !a.gate.matches(t) {
+			continue
+		}
+		present[t.OID] = true
+		state, found := l.tables[t.OID]
+		if !found {
+			state = stateOf(t)
+			state.Known = l.Adopting || !l.Copies
+			state.Owed = !state.Known
+		}
+		requested := false
+		for _, request := range l.Requests {
+			requested = requested || request.Match(t)
+		}
+		if state.Owed = state.Owed || requested; requested || !found && l.Copies {
+			l.set(t.OID, state)
+		}
+	}
+	for oid, state := range l.tables {
+		// A table that was copied ahead of the feed may not have come into it yet.
+		if !present[oid] && (state.Cut == nil || !state.matches(a.Tables) || !state.matches(a.config.Tables)) {
+			l.forget(oid)
+		}
+	}
+	l.Adopting, l.Requests, a.reconciled, a.dirty = false, nil, true, true
+}

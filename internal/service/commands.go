@@ -1,0 +1,131 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rs/zerolog"
+
+	"github.com/walfeed/walfeed/internal/config"
+	"github.com/walfeed/walfeed/internal/control"
+	"github.com/walfeed/walfeed/internal/delivery"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/source"
+	"github.com/walfeed/walfeed/sinks"
+	"github.com/walfeed/walfeed/storage"
+)
+
+// command answers a request from the control socket.
+func (s *Service) command(ctx context.Context, request control.Request) (reply control.Reply, err error) {
+	l := s.live.Load()
+	switch request.Verb {
+	case control.VerbStatus:
+		reply.Status = new(s.Status())
+	case control.VerbList:
+		reply.Sinks = s.Status().Sinks
+	case control.VerbExport:
+		export, err := l.exports.open(ctx)
+		return control.Reply{Export: &export}, err
+	case control.VerbRelease:
+		err = l.exports.release(request.ExportID)
+	case control.VerbCutover:
+		reply.Message, err = s.cutover(ctx, request.Sink)
+	default:
+		reply.Message, err = s.changeSink(l, request)
+	}
+	return reply, err
+}
+
+func (s *Service) changeSink(l *live, request control.Request) (message string, err error) {
+	change := func() (err error) {
+		if message, err = delivery.Command(l.store, s.follower.identity.Load().Epoch, request); err == nil {
+			s.log.Info().Msg(message)
+		}
+		return err
+	}
+	m := l.fleet.member(request.Sink)
+	if m == nil {
+		err = change()
+		return message, cmp.Or(err, l.fleet.findIdle())
+	}
+	if err = l.fleet.borrow(m, change); err == nil && request.Verb == control.VerbRemove {
+		message += " It is still configured, so it starts again as a new sink."
+	}
+	return message, err
+}
+
+// cutover brings a sink up to the server's present position, and then sets its sequences.
+func (s *Service) cutover(ctx context.Context, name string) (message string, err error) {
+	fleet := s.live.Load().fleet
+	m := fleet.member(name)
+	if m == nil {
+		return "", notConfigured(name)
+	}
+	var end pg.LSN
+	var sequences []sinks.Sequence
+	err = s.follower.withSession(ctx, func(ctx context.Context, session *source.Session) (err error) {
+		if sequences, err = session.Sequences(ctx); err == nil {
+			end, err = session.Mark(ctx)
+		}
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	message = fmt.Sprintf("%s has everything up to %s.", name, end)
+	finish := func(ctx context.Context, sink sinks.Sink) error {
+		setter, has := sink.(sinks.SequenceSetter)
+		if !has {
+			return nil
+		}
+		message = fmt.Sprintf("%s has everything up to %s, and the source's sequences.", name, end)
+		return setter.SetSequences(ctx, sequences)
+	}
+	return message, fleet.borrow(m, func() error { return m.runner.Run(ctx, delivery.Goal{Until: end, Finish: finish}) })
+}
+
+func notConfigured(name string) error {
+	return fmt.Errorf("no configured sink is named %q: give the --config or --sink that walfeed runs with, and a name from `walfeed sink list`", name)
+}
+
+// Offline carries out a command for a sink while no service runs.
+func Offline(ctx context.Context, cfg *config.Config, log zerolog.Logger, request control.Request) (reply control.Reply, err error) {
+	store, err := storage.Open(ctx, cfg.DataDir, storageOptions(cfg, log))
+	if err != nil {
+		return reply, err
+	}
+	id, err := loadIdentity(store, cfg)
+	switch {
+	case err != nil:
+	case request.Verb == control.VerbList:
+		reply.Sinks, err = delivery.Saved(store)
+	case id == nil || store.Through() == 0:
+		err = errors.New("the data folder has no feed yet: finish `walfeed init` first")
+	case request.Verb != control.VerbCutover:
+		reply.Message, err = delivery.Command(store, id.Epoch, request)
+	}
+	if err = cmp.Or(err, store.Close()); err != nil || request.Verb != control.VerbCutover {
+		return reply, err
+	}
+
+	if !slices.ContainsFunc(cfg.Sinks, func(sink config.Sink) bool { return sink.Name == request.Sink }) {
+		return reply, notConfigured(request.Sink)
+	}
+	quiet := *cfg
+	quiet.Listen, quiet.UntilLSN = "", 0
+	s := New(&quiet, log)
+	s.errand = func(ctx context.Context) (err error) {
+		message, err := s.cutover(ctx, request.Sink)
+		if err == nil {
+			reply.Message = message
+		}
+		return err
+	}
+	if err = s.Run(ctx); err == nil && reply.Message == "" {
+		err = errors.New("interrupted before the sink had everything")
+	}
+	return reply, err
+}
