@@ -1,0 +1,71 @@
+package cmd
+
+import (
+	"fmt"
+
+	"github.com/alecthomas/kong"
+)
+
+// The flags here are settings. They only declare themselves to the parser: package config reads their text, as it
+// does that of the variables and the file.
+
+var flagGroups = []kong.Group{
+	{Key: "delivery", Title: "Delivery:"},
+	{Key: "limits", Title: "Limits:"},
+	{Key: "http", Title: "HTTP:"},
+}
+
+type commonFlags struct {
+	Source   string `placeholder:"URL" help:"The database, as a libpq URL or keyword string (default: the PG* variables)."`
+	DataDir  string `placeholder:"DIR" help:"The folder for all state (default: ${data_dir})."`
+	Slot     string `placeholder:"NAME" help:"The physical replication slot (default: ${slot})."`
+	Config   string `placeholder:"FILE" help:"A TOML file with the same keys, and [[sink]] tables."`
+	LogLevel string `placeholder:"LEVEL" help:"debug, info, warn or error (default: ${log_level})."`
+}
+
+type sinkFlag struct {
+	Sink []string `group:"delivery" sep:"none" placeholder:"URL" help:"Where to deliver; repeatable: stdout, file:PATH, http(s)://…, kafka://HOST:PORT/PREFIX, nats://HOST:PORT/PREFIX, postgres://…, or none (default: ${sink})."`
+}
+
+type listenFlags struct {
+	Listen  string `group:"http" placeholder:"ADDR" help:"The address of the status page, the metrics and the feed, or off (default: ${listen})."`
+	TLSCert string `group:"http" name:"tls-cert" placeholder:"FILE" help:"That address's TLS certificate, in PEM."`
+}
+
+// serviceFlags are taken by every command that stands in for run, so that only the verb need be changed.
+type serviceFlags struct {
+	AdoptSlot bool `help:"Let a new data folder take over a slot that already exists."`
+
+	Sinks         sinkFlag `embed:""`
+	Start         string   `group:"delivery" placeholder:"WHERE" help:"Where a new sink begins: snapshot (copy the tables, then follow), oldest, now, or after an LSN (default: ${start})."`
+	Tables        []string `group:"delivery" sep:"none" placeholder:"PATTERNS" help:"The tables to follow, as comma-separated schema.table globs (default: all)."`
+	ExcludeTables []string `group:"delivery" sep:"none" placeholder:"PATTERNS" help:"The tables to leave out."`
+	Format        string   `group:"delivery" placeholder:"NAME" help:"walfeed or debezium (default: ${format})."`
+	UntilLSN      string   `group:"delivery" name:"until-lsn" placeholder:"LSN" help:"Exit once every sink has every commit up to LSN."`
+
+	Memory             string `group:"limits" placeholder:"SIZE" help:"Open transactions beyond this spill to disk (default: ${memory})."`
+	Retain             string `group:"limits" placeholder:"SIZE" help:"How much of the feed is kept for replay (default: ${retain})."`
+	CopyConnections    string `group:"limits" placeholder:"N" help:"Connections for copying tables (default: ${copy_connections})."`
+	ExportTimeout      string `group:"limits" placeholder:"TIME" help:"How long an exported snapshot may hold back vacuum (default: ${export_timeout})."`
+	CheckpointInterval string `hidden:""`
+
+	HTTP   listenFlags `embed:""`
+	TLSKey string      `group:"http" name:"tls-key" placeholder:"FILE" help:"The certificate's private key, in PEM."`
+}
+
+// givenFlags returns the text of the settings on the command line. Flags that a command reads itself are tagged own.
+func givenFlags(parsed *kong.Context) map[string][]string {
+	given := map[string][]string{}
+	for _, step := range parsed.Path {
+		if step.Flag == nil || step.Flag.Tag.Has("own") {
+			continue
+		}
+		value := parsed.FlagValue(step.Flag)
+		if list, isList := value.([]string); isList {
+			given[step.Flag.Name] = list
+		} else {
+			given[step.Flag.Name] = []string{fmt.Sprint(value)}
+		}
+	}
+	return given
+}

@@ -1,0 +1,32 @@
+package cmd
+
+import (
+	"context"
+
+	"github.com/walfeed/walfeed/internal/config"
+	"github.com/walfeed/walfeed/internal/service"
+)
+
+type initCommand struct {
+	Settings serviceFlags `embed:""`
+}
+
+func (initCommand) Help() string {
+	return `The feed begins here: the server keeps its WAL from now on, until walfeed run has read it.
+
+Example:
+
+	walfeed init --source postgres://feed@db/shop --data-dir /var/lib/walfeed`
+}
+
+func (initCommand) Run(ctx context.Context, in *invocation) error {
+	cfg, err := in.load(config.ScopeAll)
+	if err != nil {
+		return err
+	}
+	if err := service.Init(ctx, cfg, in.log); err != nil {
+		return err
+	}
+	in.remindOfSlot(cfg, cfg.Slot)
+	return nil
+}
