@@ -1,6 +1,7 @@
 package test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -44,15 +45,14 @@ func (m *mirror) restoreSchema() {
 	}
 }
 
-// databaseContents describes each ordinary table in a line: its columns, their types, and a digest of its rows.
-func databaseContents(tb testing.TB, s *pgtest.Server, db string) []string {
-	tb.Helper()
-	conn, err := s.Dial(tb.Context(), db)
+// readContents describes each ordinary table in a line: its columns, their types, and a digest of its rows.
+func readContents(ctx context.Context, s *pgtest.Server, db string) ([]string, error) {
+	conn, err := s.Dial(ctx, db)
 	if err != nil {
-		tb.Fatal(err)
+		return nil, err
 	}
-	defer func() { _ = conn.Close(tb.Context()) }()
-	rows, _ := conn.Query(tb.Context(), `
+	defer func() { _ = conn.Close(ctx) }()
+	rows, _ := conn.Query(ctx, `
 		select format('%s (%s): %s', c.oid::regclass, a.definitions, (xpath('//digest/text()', query_to_xml(format(
 			'select count(*) || '' rows, '' || coalesce(md5(string_agg(r, '''' order by r)), '''') as digest
 			from (select md5(row(%s)::text) as r from only %s) t', a.names, c.oid::regclass), false, true, '')))[1])
@@ -63,33 +63,50 @@ func databaseContents(tb testing.TB, s *pgtest.Server, db string) []string {
 			from pg_attribute where attrelid = c.oid and attnum > 0 and not attisdropped and attgenerated <> 'v') a
 		where c.relkind = 'r' and c.relpersistence = 'p' and c.oid >= 16384 and c.relnamespace::regnamespace::text <> 'walfeed'
 		order by 1`)
-	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	return pgx.CollectRows(rows, pgx.RowTo[string])
+}
+
+func databaseContents(tb testing.TB, s *pgtest.Server, db string) []string {
+	tb.Helper()
+	lines, err := readContents(tb.Context(), s, db)
 	if err != nil {
 		tb.Fatal(err)
 	}
 	return lines
 }
 
+// difference describes how the target differs from the source, or returns nil.
+func (m *mirror) difference() error {
+	want, err := readContents(m.tb.Context(), m.Server, m.DB)
+	if err != nil {
+		return err
+	}
+	got, err := readContents(m.tb.Context(), m.target, m.targetDB)
+	if err != nil || len(want) > 0 && slices.Equal(got, want) {
+		return err
+	}
+	only := func(these, others []string) string {
+		return strings.Join(slices.DeleteFunc(slices.Clone(these), func(line string) bool { return slices.Contains(others, line) }), "\n\t")
+	}
+	return fmt.Errorf("only the source has:\n\t%s\nand only the target:\n\t%s", only(want, got), only(got, want))
+}
+
 func (m *mirror) wantEqual(when string) {
 	m.tb.Helper()
-	want, got := databaseContents(m.tb, m.Server, m.DB), databaseContents(m.tb, m.target, m.targetDB)
-	if len(want) == 0 || !slices.Equal(got, want) {
-		only := func(these, others []string) string {
-			return strings.Join(slices.DeleteFunc(slices.Clone(these), func(line string) bool { return slices.Contains(others, line) }), "\n\t")
-		}
-		m.tb.Fatalf("%s, only the source has:\n\t%s\nand only the target:\n\t%s", when, only(want, got), only(got, want))
+	if err := m.difference(); err != nil {
+		m.tb.Fatalf("%s, %v", when, err)
 	}
 }
 
-// await waits until the running sink has all that is committed by now, and fails at once if it stops.
-func (m *mirror) await(t *testing.T, p *rig.Process) {
+// awaitEqual waits until a running walfeed has made the target equal, and fails at once if the sink stops.
+func (m *mirror) awaitEqual(t *testing.T, p *rig.Process, when string) {
 	t.Helper()
-	end := rig.Mark(t, m.Server, m.DB)
+	end, began := rig.Mark(t, m.Server, m.DB), time.Now()
 	awaitSinks(t, p, "to catch up", func(s listedSink) bool {
-		if s.State == "stopped" {
-			t.Fatal(p)
+		if s.State == "stopped" || time.Since(began) > rig.Patience/2 {
+			t.Fatalf("%s, the sink is %s, and %v\n%v", when, s.State, m.difference(), p)
 		}
-		return s.Position >= end && s.State == "streaming"
+		return s.Position >= end && m.difference() == nil
 	}, "postgres")
 }
 
@@ -211,10 +228,10 @@ func TestPostgresSinkFollowsDDL(t *testing.T) {
 		live, late := newMirror(t, s, s), newMirror(t, s, s)
 		late.CatchUp()
 		p := live.Serve()
+		live.awaitEqual(t, p, "after the copy")
 		for _, change := range shopChanges {
 			s.Exec(t, "postgres", change)
-			live.await(t, p)
-			live.wantEqual("after " + change)
+			live.awaitEqual(t, p, "after "+change)
 		}
 		const count = "select count(*) from happenings"
 		if got, want := s.Value(t, live.targetDB, count), s.Value(t, "postgres", count); got != want {
@@ -233,7 +250,7 @@ func TestPostgresSinkMajorUpgrade(t *testing.T) {
 	m := newMirror(t, old, upgraded)
 	m.restoreSchema()
 	p := m.Serve()
-	m.await(t, p)
+	m.awaitEqual(t, p, "after the copy")
 	const followable = 21 // The rest of the changes need defaults that only the dump has to be changed too.
 	old.Exec(t, "postgres", shopChanges[:followable]...)
 	m.Spawn("sink cutover", m.url).Succeeds()
@@ -270,8 +287,7 @@ func TestPostgresSinkStopsAndGoesOn(t *testing.T) {
 	}
 	s.Exec(t, db, "alter table log replica identity full")
 	m.Spawn("sink copy", m.url, "public.log").Succeeds()
-	m.await(t, p)
-	m.wantEqual("after the remedy")
+	m.awaitEqual(t, p, "after the remedy")
 }
 
 func TestPostgresSinkRefusesTheSource(t *testing.T) {

@@ -39,7 +39,7 @@ type tableRecord struct {
 	Name    sinks.Name  `json:"name"`
 	OID     sinks.OID   `json:"oid"`
 	Columns map[int]int `json:"columns"`
-	// AwaitsCopy is set from a rewrite in the source until the new copy begins.
+	// AwaitsCopy is set from DDL that a coming copy includes until that copy begins.
 	AwaitsCopy bool `json:"awaits_copy,omitempty"`
 
 	// keyDeferred is set while a copy loads a new table, whose index is cheaper to build afterwards.

@@ -113,6 +113,17 @@ func TestRewrites(t *testing.T) {
 	d.yields("SELECT v + 1 FROM t", "2026-03-02")
 }
 
+func TestDDLWaitsForAnOwedCopy(t *testing.T) {
+	d := newTarget(t, pgtest.Newest())
+	before, after := shape(1, "t", "id integer"), shape(1, "t", "id* integer")
+	d.apply(copyOf(before, row(before, "1"), row(before, "1"))...)
+	keyed := alter(before, after)
+	keyed.Change.Recopied = true
+	d.apply(keyed)
+	d.apply(copyOf(after, row(after, "1"))...)
+	d.rejects("t_pkey", insert(after, "1"))
+}
+
 func partition(oid sinks.OID, name string, columns ...string) *sinks.Table {
 	table := shape(oid, name, columns...)
 	table.Ancestors = []sinks.Name{{Schema: "public", Table: "whole"}}

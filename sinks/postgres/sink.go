@@ -38,6 +38,8 @@ type sink struct {
 
 	// newLabels are the statements that added enum labels in the open transaction.
 	newLabels []string
+	// copyOwed says that an event in the open transaction announced a new copy.
+	copyOwed bool
 	// staleViews are the partitioned tables whose views must be defined again before the commit.
 	staleViews map[sinks.Name]bool
 }
@@ -138,7 +140,7 @@ func (s *sink) commit(ctx context.Context, at sinks.Position) error {
 	if err := s.db.commit(ctx, savePosition, s.positionName, at.Encode()); err != nil {
 		return err
 	}
-	s.position, s.boundary, s.newLabels = at, at.LSN, nil
+	s.position, s.boundary, s.newLabels, s.copyOwed = at, at.LSN, nil, false
 	return nil
 }
 
@@ -146,7 +148,7 @@ func (s *sink) commit(ctx context.Context, at sinks.Position) error {
 // cannot be used until it is committed. The position moves with it, so nothing is applied twice.
 func (s *sink) commitEarly(ctx context.Context) error {
 	at := s.position
-	at.LSN = s.boundary
+	at.LSN, at.Syncing = s.boundary, at.Syncing || s.copyOwed
 	return s.commit(ctx, at)
 }
 

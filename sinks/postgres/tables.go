@@ -15,6 +15,7 @@ func (m *migration) follow(e *sinks.Event) {
 	if e.Op == sinks.OpSchema {
 		change = *e.Change
 	}
+	m.copyOwed = m.copyOwed || change.Recopied
 	record := m.tables[e.Table.OID]
 	switch {
 	case name.Schema == "walfeed" && (name.Table == "positions" || name.Table == "objects"):
@@ -38,8 +39,8 @@ func (m *migration) follow(e *sinks.Event) {
 		return
 	}
 	switch {
-	case change.Rewritten && change.Recopied && change.Action == sinks.ActionAlter:
-		// The copy will bring rows and shape at once. Until then readers keep the old ones, except in
+	case change.Recopied && change.Action == sinks.ActionAlter:
+		// The rows here may not fit the new shape, and the copy brings both. Until then readers keep them, except in
 		// a partition, whose rows might not survive the change that a sibling's copy makes to the root.
 		if len(rel.Ancestors) > 0 {
 			m.empty(rel)
