@@ -84,7 +84,8 @@ func (s *Service) cutover(ctx context.Context, name string) (message string, err
 		message = fmt.Sprintf("%s has everything up to %s, and the source's sequences.", name, end)
 		return setter.SetSequences(ctx, sequences)
 	}
-	return message, fleet.borrow(m, func() error { return m.runner.Run(ctx, delivery.Goal{Until: end, Finish: finish}) })
+	err = fleet.borrow(m, func() error { return m.runner.Run(ctx, delivery.Goal{Until: end, Finish: finish}) })
+	return message, err
 }
 
 func notConfigured(name string) error {
