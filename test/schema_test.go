@@ -83,7 +83,7 @@ var ddlSteps = []struct {
 	{sql: "alter type e rename value 'b' to 'z'", events: "alter c1 rewritten; alter e1 rewritten; alter e2 rewritten"},
 	{sql: `alter type e rename to "order"`, events: "alter c1; alter e1; alter e2"},
 	{sql: `alter domain d2 set schema "S 2"`, events: "alter e1"},
-	{sql: "alter type c add attribute y text", events: "alter c1"},
+	{sql: "alter type c add attribute y text", events: "alter c1 rewritten"}, // stored values now print with one more field
 	{sql: "alter type c rename attribute x to w", events: "alter c1"},
 	{sql: `alter table e1 add late "order" default 'a'`, events: `alter e1 late="a"`},
 	{sql: "drop domain d1 cascade", events: "alter e1"},
