@@ -82,7 +82,7 @@ func awaitSinks(t *testing.T, p *rig.Process, what string, ready func(listedSink
 }
 
 func sinkPast(lsn pg.LSN) func(listedSink) bool {
-	return func(s listedSink) bool { return s.Position >= lsn }
+	return func(s listedSink) bool { return s.Position > lsn }
 }
 
 // wantOrders replays a feed that has one copy and then changes, and compares the result with the source's rows.
@@ -115,9 +115,10 @@ func TestSixSinksWithOneDown(t *testing.T) {
 	feed := rig.New(t, s, db).Init()
 
 	stopLoad := keepInserting(t, s, db)
-	change := func() pg.LSN {
+	change := func() (before pg.LSN) {
+		before = rig.Mark(t, s, db)
 		s.Exec(t, db, "update orders set total = total + 1 where id % 97 = 0", "delete from orders where id = (select min(id) from orders)")
-		return rig.Mark(t, s, db)
+		return before
 	}
 	flags := []string{"--start", "snapshot"}
 	for _, url := range []string{"stdout", "file:" + feed.Out, hook.url, kafka.URL("shop"), s.URL(pgtest.Superuser, target), bus.URL()} {
@@ -137,6 +138,7 @@ func TestSixSinksWithOneDown(t *testing.T) {
 	stopLoad()
 	awaitSinks(t, p, "to catch up", sinkPast(change()), append(others, "nats:")...)
 	p.Terminate()
+	last := feed.RunUntil(rig.Mark(t, s, db), flags...)
 
 	var fromNATS, fromKafka []byte
 	for message := range bus.Messages {
@@ -147,9 +149,9 @@ func TestSixSinksWithOneDown(t *testing.T) {
 			fromKafka = fmt.Appendf(fromKafka, "%s\n", record.Value)
 		}
 	}
-	const rows = `select string_agg(id || '=' || total, ' ' order by id || '=' || total collate "C") from orders`
+	const rows = `select string_agg(id || '=' || total, ' ' order by (id || '=' || total) collate "C") from orders`
 	want := s.Value(t, db, rows)
-	for sink, text := range map[string][]byte{"stdout": []byte(p.Stdout()), "the file": feed.Bytes(), "the webhook": hook.received(), "NATS": fromNATS} {
+	for sink, text := range map[string][]byte{"stdout": []byte(p.Stdout() + last.Stdout()), "the file": feed.Bytes(), "the webhook": hook.received(), "NATS": fromNATS} {
 		wantOrders(t, sink, rig.Events(t, text), want)
 	}
 	events, err := rig.Parse(fromKafka) // It has no begin and commit.
@@ -165,7 +167,6 @@ func TestRejectedEventStopsItsSinkAlone(t *testing.T) {
 	s.Exec(t, db, "create table notes (body text primary key)")
 	hook, feed := startHookReceiver(t), rig.New(t, s, db).Init()
 	s.Exec(t, db, "insert into notes values ('before')", "insert into notes values ('beside'), ('poison')", "insert into notes values ('after')")
-	end := rig.Mark(t, s, db)
 	inserts := func(bodies ...string) (summaries []string) {
 		for _, body := range bodies {
 			summaries = append(summaries, fmt.Sprintf("insert public.notes new{body:%q}", body))
@@ -175,7 +176,8 @@ func TestRejectedEventStopsItsSinkAlone(t *testing.T) {
 
 	p := feed.Serve("--sink", hook.url, "--sink", "file:"+feed.Out)
 	stopped := awaitSinks(t, p, "to stop", func(s listedSink) bool { return s.State == "stopped" }, "http:")
-	awaitSinks(t, p, "to go on", sinkPast(end), "file:")
+	hasAfter := func(text []byte) bool { return bytes.Contains(text, []byte(`"after"}}`+"\n"+`{"op":"commit"`)) }
+	p.Await("the file to go on", func() bool { return hasAfter(feed.Bytes()) })
 	all := feed.Events()
 	wantSummaries(t, all, inserts("before", "beside", "poison", "after")...)
 	wantSummaries(t, rig.Events(t, hook.received()), inserts("before")...)
@@ -190,7 +192,7 @@ func TestRejectedEventStopsItsSinkAlone(t *testing.T) {
 	}
 
 	feed.Spawn("sink skip", hook.url).Succeeds()
-	awaitSinks(t, p, "to go on", sinkPast(end), "http:")
+	p.Await("the webhook to go on", func() bool { return hasAfter(hook.received()) })
 	wantSummaries(t, rig.Events(t, hook.received()), inserts("before", "after")...)
 
 	// The other sink replays what it is moved back over.
