@@ -220,7 +220,12 @@ func (a *attempt) observeDelays(s *status.Sink) {
 
 // idle waits for more of the feed, or until it is time to commit.
 func (a *attempt) idle(ctx, graceful context.Context, timer *time.Timer) error {
-	a.update(func(*status.Sink) { a.reached = a.reader.Through() })
+	a.update(func(s *status.Sink) {
+		// WAL with nothing in it for the feed is not worth a commit, which could itself write WAL.
+		if a.reached = a.reader.Through(); !a.dirty {
+			s.Position = a.reached
+		}
+	})
 	if a.ledger.dropCuts(a.reader.Through()); len(a.ledger.unsaved) > 0 {
 		a.dirty = true
 	}

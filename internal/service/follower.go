@@ -158,7 +158,8 @@ func raise(position *atomic.Uint64, to pg.LSN) {
 	}
 }
 
-func (f *follower) decoded() pg.LSN { return f.progress.Load().Position }
+// decoded counts a checkpoint too, which may come between decoding and publishing.
+func (f *follower) decoded() pg.LSN { return max(f.progress.Load().Position, pg.LSN(f.durable.Load())) }
 
 // checkpoint makes all that has been decoded durable, and trims the feed.
 func (f *follower) checkpoint() error {
