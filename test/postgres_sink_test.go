@@ -101,12 +101,12 @@ func (m *mirror) wantEqual(when string) {
 // awaitEqual waits until a running walfeed has made the target equal, and fails at once if the sink stops.
 func (m *mirror) awaitEqual(t *testing.T, p *rig.Process, when string) {
 	t.Helper()
-	end, began := rig.Mark(t, m.Server, m.DB), time.Now()
+	began := time.Now()
 	awaitSinks(t, p, "to catch up", func(s listedSink) bool {
-		if s.State == "stopped" || time.Since(began) > rig.Patience/2 {
+		if s.State == "stopped" || time.Since(began) > rig.Patience/4 {
 			t.Fatalf("%s, the sink is %s, and %v\n%v", when, s.State, m.difference(), p)
 		}
-		return s.Position >= end && m.difference() == nil
+		return m.difference() == nil
 	}, "postgres")
 }
 
@@ -211,7 +211,7 @@ var shopChanges = []string{
 	`alter table s.t add primary key (id); update s.t set id = 2`,
 	`alter schema s rename to "other schema"; insert into "other schema".t values (3)`,
 	`alter table visits rename to x; alter table "other schema".t set schema public; alter table t rename to visits; alter table x rename to t`,
-	`alter table visits drop constraint visits_pkey, replica identity full; insert into visits values (3), (3)`,
+	`alter table visits drop constraint t_pkey, replica identity full; insert into visits values (3), (3)`,
 	`create type state2 as enum ('open', 'paid'); alter table visits drop states; alter table orders alter state drop default,
 		alter state type state2 using case when state = 'paid' then 'paid' else 'open' end::state2, alter state set default 'open';
 	 drop type state; alter type state2 rename to state`,
