@@ -16,9 +16,7 @@ alter table form set schema attic;
 create table form (label text primary key);
 insert into form values ('the name is taken again');
 delete from attic.form where id = 11;
-alter schema attic rename to loft;
-delete from loft.form where id = 12;
-drop schema loft cascade;
+drop schema attic cascade;
 commit;
 begin;
 create table mayfly as select n, n::text as word from generate_series(1, 3) n;
@@ -33,4 +31,13 @@ alter table form rename to swap;
 alter table next_form rename to form;
 alter table swap rename to next_form;
 insert into form values ('new', 2);
+commit;
+-- Before 16, pgoutput goes on using a schema's old name.
+\since 16
+begin;
+create schema cellar;
+alter table form set schema cellar;
+insert into cellar.form values ('before', 3);
+alter schema cellar rename to vault;
+delete from vault.form;
 commit;
