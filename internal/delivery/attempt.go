@@ -2,7 +2,6 @@ package delivery
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/walfeed/walfeed/internal/feed"
@@ -118,10 +117,6 @@ func (a *attempt) deliver(ctx, graceful context.Context) error {
 		}
 		events, err := a.reader.Next(a.wantsBoundary(ctx))
 		if err != nil {
-			// What was read before the damage is sound.
-			if !a.reader.InTransaction() && a.dirty && a.writing == a.reader.Through() {
-				err = errors.Join(err, a.commit(graceful, storage.Eventual))
-			}
 			return err
 		}
 		if len(events) > 0 {

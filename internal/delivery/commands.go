@@ -46,12 +46,6 @@ func Reach(store *storage.Store, epoch string) (map[pg.Timeline]pg.LSN, error) {
 	return reach, err
 }
 
-// SavedPosition returns the position that a sink last committed, or zero.
-func SavedPosition(store *storage.Store, name string) (sinks.Position, error) {
-	accounts, err := loadAccounts(store)
-	return accounts[name].Position, err
-}
-
 // Command carries out a seek, a skip, a copy or a removal, and says what it did. The sink must not be running.
 // The destination hears of it when the sink next starts.
 func Command(store *storage.Store, epoch string, request control.Request) (string, error) {

@@ -68,7 +68,8 @@ type Runner struct {
 	config config.Sink
 	log    zerolog.Logger
 
-	// suspectThrough makes each transaction up to it be committed alone, to find the one that was refused.
+	// suspectThrough makes each transaction up to it be committed alone, so that the sink
+	// stops with all that came before a refused or damaged one.
 	suspectThrough pg.LSN
 	opened         bool
 
@@ -151,7 +152,7 @@ func (r *Runner) Run(ctx context.Context, goal Goal) error {
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case errors.Is(err, sinks.ErrRejected) && a.writing > r.suspectThrough && !a.copying:
+		case (errors.Is(err, sinks.ErrRejected) || errors.Is(err, storage.ErrDamaged)) && a.writing > r.suspectThrough && !a.copying:
 			r.suspectThrough = a.writing
 			continue
 		case isFinal(err):

@@ -1,0 +1,89 @@
+package delivery
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/tables"
+	"github.com/walfeed/walfeed/sinks"
+)
+
+func row(t *sinks.Table) sinks.Event { return sinks.Event{Op: sinks.OpInsert, Table: t} }
+
+func ddl(action sinks.Action, t, previous *sinks.Table, rewritten bool) sinks.Event {
+	return sinks.Event{Op: sinks.OpSchema, Table: t, Change: &sinks.SchemaChange{Action: action, Previous: previous, Rewritten: rewritten}}
+}
+
+func TestWhatASinkWithCopiesGets(t *testing.T) {
+	const oid, xid = 20000, 50
+	in, out := table(oid, "in_a"), table(oid, "out")
+	held := &tableState{Known: true}
+	seen, unseen := &Cut{pg.Snapshot{Xmin: 60, Xmax: 60}, 200}, &Cut{pg.Snapshot{Xmin: 40, Xmax: 60, Running: []pg.XID{xid}}, 200}
+	for name, c := range map[string]struct {
+		before *tableState
+		events []sinks.Event
+		want   string
+		owed   bool
+	}{
+		"a held table":                     {held, []sinks.Event{row(in)}, "begin insert commit", false},
+		"what the copy holds":              {&tableState{Known: true, Cut: seen}, []sinks.Event{row(in), ddl(sinks.ActionAlter, in, in, true)}, "", false},
+		"an earlier commit the copy lacks": {&tableState{Known: true, Cut: unseen}, []sinks.Event{row(in)}, "begin insert commit", false},
+		"a table that was never copied":    {nil, []sinks.Event{row(in)}, "", true},
+		"a new table":                      {nil, []sinks.Event{ddl(sinks.ActionCreate, in, nil, false), row(in)}, "begin schema insert commit", false},
+		"a table made logged":              {nil, []sinks.Event{ddl(sinks.ActionCreate, in, nil, true), row(in)}, "begin schema(recopied) commit", true},
+		"a rewrite":                        {held, []sinks.Event{row(in), ddl(sinks.ActionAlter, in, in, true), row(in)}, "begin insert schema(recopied) commit", true},
+		"a rename into the filter":         {nil, []sinks.Event{row(out), ddl(sinks.ActionAlter, in, out, false), row(in)}, "", true},
+		"a rename out of the filter":       {held, []sinks.Event{ddl(sinks.ActionAlter, out, in, false), row(out)}, "begin schema commit", false},
+		"a drop before the first copy":     {&tableState{Owed: true}, []sinks.Event{ddl(sinks.ActionDrop, in, nil, false)}, "", false},
+		"a drop before another copy":       {&tableState{Known: true, Owed: true}, []sinks.Event{ddl(sinks.ActionDrop, in, nil, false)}, "begin schema commit", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			filter, err := tables.Parse("in_*", "")
+			must(t, err)
+			g := newGate(filter)
+			g.ledger, err = loadLedger(newWorld(t, 0).store, sinkName)
+			must(t, err)
+			if g.ledger.Copies = true; c.before != nil {
+				g.ledger.set(oid, *c.before)
+			}
+			var got []string
+			// One event at a time, since a batch may end anywhere.
+			for _, e := range append(append([]sinks.Event{{Op: sinks.OpBegin}}, c.events...), sinks.Event{Op: sinks.OpCommit}) {
+				e.LSN, e.XID = 150, xid
+				for _, passed := range g.pass([]sinks.Event{e}) {
+					if got = append(got, passed.Op.String()); passed.Change != nil && passed.Change.Recopied {
+						got[len(got)-1] += "(recopied)"
+					}
+				}
+			}
+			if text, owed := strings.Join(got, " "), g.ledger.tables[oid].Owed; text != c.want || owed != c.owed {
+				t.Errorf("got %q and owed %v, want %q and %v", text, owed, c.want, c.owed)
+			}
+		})
+	}
+}
+
+func TestProjection(t *testing.T) {
+	shape := table(20000, "t").WithColumns([]sinks.Column{
+		{Name: "id", Type: "bigint"}, {Name: "secret", Type: "text"}, {Name: "n", Type: "public.big", Base: "bigint"}, {Name: "body", Type: "text"},
+	})
+	exclude, err := tables.ParseColumns("t.secret")
+	must(t, err)
+	events := []sinks.Event{
+		{Table: shape, Old: sinks.Row(`{"id":1}`), New: sinks.Row(`{"id":-2,"n":null}`), Unchanged: []byte(`["secret","body"]`)},
+		{Table: shape, New: sinks.Row(`{"id":3,"n":4,"body":"5"}`), Unchanged: []byte(`["secret"]`)},
+		{Table: shape, New: sinks.Row(`{"id":6,"secret":"x\",\"n\":","n":7,"body":null}`)},
+	}
+	must(t, (&projector{exclude: exclude, int8AsString: true}).apply(events))
+	for i, want := range []string{`{"id":"1"} {"id":"-2","n":null} ["body"]`, ` {"id":"3","n":"4","body":"5"} `, ` {"id":"6","n":"7","body":null} `} {
+		if e := events[i]; fmt.Sprintf("%s %s %s", e.Old, e.New, e.Unchanged) != want || len(e.Table.Columns) != 3 {
+			t.Errorf("got %s %s %s with %d columns, want %s", e.Old, e.New, e.Unchanged, len(e.Table.Columns), want)
+		}
+	}
+
+	exclude, err = tables.ParseColumns("t.id")
+	must(t, err)
+	wantError(t, (&projector{exclude: exclude}).apply([]sinks.Event{{Table: shape}}), "in the key")
+}
