@@ -172,6 +172,9 @@ func (r *Reader) readPageHeader() error {
 
 	magic, flags, address, remaining := le.Uint16(header), le.Uint16(header[2:]), pg.LSN(le.Uint64(header[8:])), le.Uint32(header[16:])
 	switch {
+	case len(r.partial) > 0 && (magic != r.layout.magic || address != page):
+		return corrupt(r.start, "a record's length of %d leads to %s, where the page has the magic number %04X and says that it belongs at %s",
+			le.Uint32(r.partial), page, magic, address)
 	case magic != r.layout.magic:
 		return corrupt(page, "the page has the magic number %04X where this major has %04X", magic, r.layout.magic)
 	case address != page:

@@ -132,8 +132,9 @@ func TestDamageIsNamed(t *testing.T) {
 		at     pg.LSN
 		damage func(*logWriter)
 	}{
-		"magic number":     {page, func(w *logWriter) { w.stream[page]++ }},
-		"belongs at":       {page, func(w *logWriter) { w.stream[page+9]++ }},
+		"magic number":     {0, func(w *logWriter) { w.stream[0]++ }},
+		"leads to":         {longPageHeader, func(w *logWriter) { w.stream[page]++ }},
+		"belongs at":       {0, func(w *logWriter) { w.stream[9]++ }},
 		"kind of header":   {page, func(w *logWriter) { w.stream[page+2] |= pageIsLong }},
 		"never began":      {0, func(w *logWriter) { w.stream[2] |= pageContinues }},
 		"does not match":   {longPageHeader, func(w *logWriter) { w.stream[page+16]++ }},
