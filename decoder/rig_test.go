@@ -184,7 +184,7 @@ func requireSame(tb testing.TB, got, want []string) {
 	}
 	for i := range min(len(got), len(want)) {
 		if got[i] != want[i] {
-			tb.Fatalf("event %d is\n%.2000s\nand should be\n%.2000s", i, got[i], want[i])
+			tb.Fatalf("line %d is\n%.2000s\nand should be\n%.2000s", i, got[i], want[i])
 		}
 	}
 	tb.Fatalf("there are %d events, and should be %d: %.2000q", len(got), len(want), got)

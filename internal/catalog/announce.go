@@ -104,6 +104,8 @@ func (t *Txn) compare(oid pg.OID, own, committed *view) (*feed.SchemaChange, err
 		before = last.shape
 	} else if before, err = committed.shapeOf(oid); err != nil {
 		return nil, err
+	} else if last != nil && (before == nil || sameShape(before, now)) {
+		before = last.shape // which readers hear after the others' changes, so it must be set right
 	}
 	switch {
 	case before == nil && now == nil:
@@ -128,7 +130,7 @@ func (s *resolver) compareColumns(before, now *sinks.Table, heapReplaced bool) (
 		a := need[attribute](s, k)
 		was := slices.IndexFunc(before.Columns, func(c sinks.Column) bool { return c.Number == column.Number })
 		if was >= 0 {
-			rewritten = rewritten || before.Columns[was].Type != column.Type && s.retypeShows(a, heapReplaced)
+			rewritten = rewritten || before.Columns[was].Type != column.Type && s.retypeShows(a, before.Columns[was].Type, heapReplaced)
 			continue
 		}
 		// CLUSTER, later in the transaction, moves the value into the rows and forgets it.
@@ -143,15 +145,18 @@ func (s *resolver) compareColumns(before, now *sinks.Table, heapReplaced bool) (
 }
 
 // retypeShows reports whether a change of type alters how stored values read. Even one that keeps
-// their bytes can, as from timestamp to timestamptz.
-func (s *resolver) retypeShows(a *attribute, heapReplaced bool) bool {
-	for _, v := range s.rows[a.key()] {
+// their bytes can, as from timestamp to timestamptz. It looks back as far as the type that readers know.
+func (s *resolver) retypeShows(a *attribute, known string, heapReplaced bool) bool {
+	for _, v := range slices.Backward(s.rows[a.key()]) {
 		earlier := v.row.(*attribute)
 		if earlier.typ == a.typ && earlier.modifier == a.modifier {
 			continue
 		}
 		if heapReplaced || s.textForm(earlier.typ) != s.textForm(a.typ) {
 			return true
+		}
+		if (&resolver{view: s.view}).typeName(earlier.typ, earlier.modifier) == known {
+			break
 		}
 	}
 	return false

@@ -113,7 +113,18 @@ func (c *Catalog) fileKey(file wal.File) fileKey {
 func (c *Catalog) addVersion(v *version) {
 	k := v.row.key()
 	c.touchRow(k)
-	c.rows[k] = append(c.rows[k], v)
+	if c.rows[k] = append(c.rows[k], v); !c.hidden(v) {
+		c.link(v)
+	}
+}
+
+// hidden reports whether one open transaction has both made and removed a version. Nobody sees such a one,
+// so it has no links, and a lookup does not slow down as a transaction repeats its DDL.
+func (c *Catalog) hidden(v *version) bool {
+	return v.xmin != 0 && v.xmax != 0 && c.builder.Top(v.xmin) == c.builder.Top(v.xmax)
+}
+
+func (c *Catalog) link(v *version) {
 	for _, l := range v.row.links() {
 		if l.kind == 0 {
 			continue
@@ -131,6 +142,10 @@ func (c *Catalog) removeVersion(k key, i int) {
 	if c.rows[k] = slices.Delete(c.rows[k], i, i+1); len(c.rows[k]) == 0 {
 		delete(c.rows, k)
 	}
+	c.unlink(v)
+}
+
+func (c *Catalog) unlink(v *version) {
 	for _, l := range v.row.links() {
 		if delete(c.links[l], v); len(c.links[l]) == 0 {
 			delete(c.links, l)

@@ -27,7 +27,11 @@ func (s *resolver) missing(a *attribute) []byte {
 	if a.missing == "" || s.err != nil {
 		return nil
 	}
+	s.orphaned = false
 	t := s.printable(a.typ)
+	if s.orphaned {
+		return nil
+	}
 	codec := pgtext.Compile(t)
 	stored, text := a.missing.forms(t)
 	if text != nil {

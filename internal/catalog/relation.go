@@ -106,16 +106,28 @@ func (c *relationCache) expireOne(oid pg.OID) {
 // ErrUnknownFile says that no relation that a transaction sees has the file.
 var ErrUnknownFile = errors.New("no known table has this file")
 
+// systemRelation stands for any that initdb made.
+var systemRelation = &Relation{Role: RoleNone}
+
 // ByFile returns the relation with a file, as a transaction with the given changes, or nil for none, sees it now.
 func (c *Catalog) ByFile(file wal.File, t *Txn) (*Relation, error) {
 	k := c.fileKey(file)
 	r := c.committed.byFile[k]
-	if r != nil && (t == nil || r.OID < pg.FirstUserOID) {
+	if r != nil && t == nil {
 		return r, nil
 	}
 	l := link{linkFile, k.tablespace, k.number}
 	if len(c.links[l]) == 0 {
 		return nil, ErrUnknownFile
+	}
+	// Catalogs change in the middle of DDL. When a transaction settles decides the order of its schema
+	// events, so that must not depend on what is cached.
+	if r == nil {
+		for v := range c.links[l] {
+			if v.row.key().oid < pg.FirstUserOID {
+				return systemRelation, nil
+			}
+		}
 	}
 	var top pg.XID
 	if t != nil {

@@ -16,6 +16,8 @@ type resolver struct {
 	err   error
 	depth int
 	types []sinks.Type
+	// orphaned is set on meeting a type that no longer exists.
+	orphaned bool
 }
 
 // maxNesting bounds how deep types and partitions may be built on one another.
@@ -48,10 +50,23 @@ func (s *resolver) descend() bool {
 
 func (s *resolver) ascend() { s.depth-- }
 
-func (s *resolver) typeRow(oid pg.OID) *typeRow { return need[typeRow](s, typeKey(oid)) }
+// orphanName stands for a type or a schema that was dropped while another transaction began to use it,
+// which the server does not always prevent. It is format_type's word, and such a type's values are given raw.
+const orphanName = "???"
+
+func (s *resolver) typeRow(oid pg.OID) *typeRow {
+	if t := get[*typeRow](s.view, typeKey(oid)); t != nil {
+		return t
+	}
+	s.orphaned = true
+	return &typeRow{oid: oid, name: orphanName, namespace: schemaCatalog}
+}
 
 func (s *resolver) schema(oid pg.OID) string {
-	return need[namespace](s, key{kind: kindNamespace, oid: oid}).name
+	if n := get[*namespace](s.view, key{kind: kindNamespace, oid: oid}); n != nil {
+		return n.name
+	}
+	return orphanName
 }
 
 func (s *resolver) attributes(relation pg.OID) []*attribute {

@@ -114,7 +114,9 @@ func (t *Txn) remove(r row, xid pg.XID) {
 	for _, candidate := range slices.Backward(v.rows[r.key()]) {
 		if candidate.xmax == 0 && v.sees(candidate) {
 			v.touchRow(r.key())
-			candidate.xmax = xid
+			if candidate.xmax = xid; v.hidden(candidate) {
+				v.unlink(candidate)
+			}
 			t.record(logRemoved, xid, r.key())
 			// A type that is updated is inserted again, and one that is dropped takes its users' rows along.
 			t.changed(r.subject(), r.key().kind == kindType)
@@ -169,6 +171,7 @@ func (t *Txn) undo(entry logEntry) {
 		} else if entry.action == logRemoved && v.xmax == entry.xid {
 			c.touchRow(entry.key)
 			v.xmax = 0
+			c.link(v)
 		} else {
 			continue
 		}

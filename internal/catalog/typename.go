@@ -86,6 +86,9 @@ func (s *resolver) typeName(oid pg.OID, modifier int32) string {
 		}
 		return sp.before + sp.modifier(modifier) + sp.after + brackets
 	}
+	if t.typtype == 0 {
+		return orphanName + brackets
+	}
 	name := s.dialect.quote(t.name)
 	if t.namespace != schemaCatalog {
 		name = s.dialect.quote(s.schema(t.namespace)) + "." + name

@@ -1,0 +1,182 @@
+package decoder
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/pgtest"
+	"github.com/walfeed/walfeed/sinks"
+)
+
+// randomStatements has T, U for tables, S for a schema, E, C, D for an enum, a composite and a domain, and N for a digit.
+var randomStatements = strings.Split(`create table T (id int, cN E)
+create table T (id int primary key, cN C, dN D[])
+create table T (id int not null, cN U)
+create table T (id int) partition by list (id)
+create table T partition of U for values in (N)
+create table T partition of U for values in (N) partition by list (id)
+alter table T attach partition U for values in (N)
+alter table T detach partition U
+drop table T cascade
+alter table T rename to tN
+alter table T set schema S
+alter table T add cN E default 'lN'
+alter table T add cN D
+alter table T add cN C
+alter table T add cN varchar(1N) default 'x'
+alter table T drop cN
+alter table T rename cN to dN
+alter table T alter cN type text
+alter table T alter id type bigint
+alter table T add primary key (id)
+alter table T replica identity full
+alter table T set unlogged
+alter table T set logged
+truncate T
+insert into T (id) values (N)
+insert into T (id) values (N)
+insert into T (id, cN) values (N, 'lN')
+update T set id = id
+create schema S
+alter schema S rename to sN
+create type E as enum ('lN')
+alter type E add value 'lN'
+alter type E rename value 'lN' to 'mN'
+alter type E rename to eN
+alter type E set schema S
+drop type E cascade
+create type C as (fN E, g int)
+alter type C add attribute fN D
+alter type C drop attribute fN
+create domain D as E
+alter domain D rename to dN`, "\n")
+
+func randomStatement(random *rand.Rand) string {
+	digit := func() int { return random.IntN(3) }
+	var text strings.Builder
+	for _, c := range randomStatements[random.IntN(len(randomStatements))] {
+		switch c {
+		case 'T', 'U':
+			fmt.Fprintf(&text, "s%d.t%d", digit()/2, digit())
+		case 'E', 'C', 'D':
+			fmt.Fprintf(&text, "s%d.%c%d", digit()/2, c-'A'+'a', digit()/2)
+		case 'S':
+			fmt.Fprint(&text, "s", digit())
+		case 'N':
+			fmt.Fprint(&text, digit())
+		default:
+			text.WriteRune(c)
+		}
+	}
+	return text.String()
+}
+
+// playRandomDDL lets sessions take turns at statements, many of which the server refuses.
+func playRandomDDL(t *testing.T, s *pgtest.Server, random *rand.Rand, steps int) {
+	type session struct {
+		run   func(...string) ([][][]string, error)
+		depth int
+	}
+	var sessions [3]session
+	for i := range sessions {
+		conn := s.Connect(t, db)
+		defer conn.Close(context.Background())
+		sessions[i].run = querier(conn)
+		must(sessions[i].run("set lock_timeout = 1", "commit", "begin"))
+	}
+	for range steps {
+		switch session, die := &sessions[random.IntN(len(sessions))], random.IntN(40); {
+		case die < 4:
+			must(session.run("commit", "begin"))
+			session.depth = 0
+		case die == 4:
+			must(session.run("rollback", "begin"))
+			session.depth = 0
+		case die == 5 && session.depth > 0:
+			must(session.run("rollback to outer_one"))
+		case die == 6:
+			must(session.run("savepoint outer_one"))
+			session.depth++
+		default:
+			// The timeout may strike a little after the statement that it was meant for.
+			_, err := session.run("savepoint s", randomStatement(random), "release s")
+			for tries := 0; err != nil && tries < 3; tries++ {
+				_, err = session.run("rollback to s", "release s")
+			}
+		}
+	}
+}
+
+func definition(table *sinks.Table) string {
+	columns := slices.Clone(table.Columns)
+	for i := range columns {
+		columns[i].Fill = nil
+	}
+	return string(feed.EncodeTable(table.WithColumns(columns)))
+}
+
+func (p *replay) definitions() map[pg.OID]string {
+	_, all, err := p.Tables()
+	check(p.tb, err)
+	found := map[pg.OID]string{}
+	for _, table := range all {
+		found[table.OID] = definition(table)
+	}
+	return found
+}
+
+// The catalog that followed the WAL, and a reader that followed the events, must end where a new reading by SQL does.
+func TestConcurrentDDL(t *testing.T) {
+	pgtest.ForEachMajor(t, func(t *testing.T, major int) { testConcurrentDDL(t, major, uint64(major)) })
+}
+
+func testConcurrentDDL(t *testing.T, major int, seed uint64) {
+	s, random := startServer(t, major), rand.New(rand.NewPCG(seed, 0))
+	s.Exec(t, db, "create schema s0; create schema s1; create type s0.e0 as enum ('l0'); create table s0.t0 (id int, c0 s0.e0)")
+	r := record(t, s)
+	playRandomDDL(t, s, random, 1500)
+	p := r.stop().replay(t)
+	heard := p.definitions()
+	check(t, p.Decode(r.stream))
+
+	// The server cannot print a missing value whose type is gone, and shapes do not show them.
+	s.Exec(t, db, "select pg_drop_replication_slot('kept')", "update pg_attribute set atthasmissing = false, attmissingval = null where atthasmissing")
+	fresh := record(t, s).replay(t).definitions()
+	sorted := func(definitions map[pg.OID]string) []string {
+		definitions = maps.Clone(definitions)
+		// A table whose type was dropped under it must not stop the feed, but the server cannot read it either.
+		maps.DeleteFunc(definitions, func(oid pg.OID, _ string) bool { return strings.Contains(fresh[oid], "???") })
+		return slices.Sorted(maps.Values(definitions))
+	}
+	want := sorted(fresh)
+	requireSame(t, sorted(p.definitions()), want)
+	p.events(func(e *sinks.Event) string {
+		switch {
+		case e.Change != nil && e.Change.Action == sinks.ActionDrop:
+			delete(heard, e.Table.OID)
+		case e.Change != nil:
+			heard[e.Table.OID] = definition(e.Table)
+		case e.Table != nil && heard[e.Table.OID] == "":
+			t.Fatalf("the table is not known at %s", describe(e))
+		}
+		return ""
+	})
+	requireSame(t, sorted(heard), want)
+
+	restored := r.replay(t)
+	_, ends := r.boundaries()
+	for i, at := 0, 0; i < len(ends); i++ {
+		check(t, restored.Decode(r.stream[at:ends[i]]))
+		if at = ends[i]; random.IntN(len(ends)) < 25 {
+			restored.restart()
+		}
+	}
+	requireSame(t, restored.events(describe), p.events(describe))
+}
