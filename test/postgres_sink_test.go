@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/walfeed/walfeed/internal/pgtest"
 	"github.com/walfeed/walfeed/test/internal/rig"
+	"github.com/walfeed/walfeed/test/internal/scenario"
 	"github.com/walfeed/walfeed/test/internal/workload"
 )
 
@@ -241,6 +243,30 @@ func TestPostgresSinkFollowsDDL(t *testing.T) {
 		late.CatchUp()
 		late.wantEqual("after catching up on all at once")
 	})
+}
+
+func TestPostgresSinkScenarios(t *testing.T) {
+	s, _ := ownServer(t)
+	paths, err := filepath.Glob("testdata/scenarios/*.sql")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no scenarios: %v", err)
+	}
+	for _, path := range paths {
+		name := strings.TrimSuffix(filepath.Base(path), ".sql")
+		t.Run(name, func(t *testing.T) {
+			m := newMirror(t, s, s)
+			m.DB = s.NewDatabase(t)
+			m.Source = s.URL(pgtest.FeedUser, m.DB)
+			m.CatchUp()
+			scenario.Play(t, s, m.DB, path, func() {})
+			if name == "builtin-types" {
+				m.Start("--until-lsn", rig.Mark(t, s, m.DB).String()).Fails(1, "cannot print the type aclitem")
+				return
+			}
+			m.CatchUp()
+			m.wantEqual("in the end")
+		})
+	}
 }
 
 func TestPostgresSinkMajorUpgrade(t *testing.T) {
