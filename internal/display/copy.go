@@ -8,7 +8,11 @@ import (
 	"github.com/walfeed/walfeed/internal/status"
 )
 
-const barWidth = 20
+const (
+	barWidth = 20
+	// warmUpSeconds passes before rates are shown, since the first ones promise absurd times.
+	warmUpSeconds = 1
+)
 
 func fraction(c *status.Copy) float64 {
 	if c.Bytes <= 0 {
@@ -21,12 +25,15 @@ func fraction(c *status.Copy) float64 {
 // Copy says in one line how far a copy is, how fast it goes and how long it has left.
 func Copy(c *status.Copy, now time.Time) string {
 	text := fmt.Sprintf("%d%%", int(fraction(c)*100))
-	if elapsed := now.Sub(c.Started).Seconds(); elapsed > 0 && c.BytesDone > 0 {
+	if elapsed := now.Sub(c.Started).Seconds(); elapsed >= warmUpSeconds && c.BytesDone > 0 {
 		text += fmt.Sprintf(", %s/s, %s rows/s", size(float64(c.BytesDone)/elapsed), count(uint64(float64(c.Rows)/elapsed)))
 		if done := fraction(c); done > 0 && done < 1 {
 			left := min(elapsed*(1-done)/done, 1e9)
 			text += ", " + span(time.Duration(left+1)*time.Second) + " left"
 		}
+	}
+	if c.Table == "" {
+		return text
 	}
 	return text + fmt.Sprintf(", table %d of %d: %s", min(c.TablesDone+1, c.Tables), c.Tables, Text(c.Table))
 }

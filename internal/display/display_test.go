@@ -27,6 +27,7 @@ func TestCopyBar(t *testing.T) {
 		"[##########----------] 50%, 102 MiB/s, 5,000 rows/s, 11s left, table 1 of 2: s.t": half,
 		"[#####---------------] 25%, 102 MiB/s, 5,000 rows/s, 31s left, table 1 of 3: s.u": AllCopies([]status.Sink{{}, {Copy: waiting}, {Copy: half}}),
 		"[--------------------] 0%, table 1 of 1: s.u":                                     waiting,
+		"[--------------------] 0%": {Started: now.Add(-time.Millisecond), Tables: 1, Bytes: 1 << 30, BytesDone: 1},
 		"[####################] 100%, 9 B/s, 0 rows/s, table 1 of 1: grown": {
 			Table: "grown", Started: now.Add(-time.Second), Tables: 1, TablesDone: 1, Bytes: 1, BytesDone: 9,
 		},

@@ -66,10 +66,10 @@ function copyNote(copy, now) {
   const done = copy.bytes > 0 ? Math.min(1, copy.bytes_done / copy.bytes) : 0;
   const elapsed = (now - Date.parse(copy.started)) / 1000;
   const facts = [`${Math.floor(done * 100)}%`, `${count(copy.rows)} rows`];
-  if (done > 0 && done < 1 && elapsed > 0) {
+  if (done > 0 && done < 1 && elapsed >= 1) {
     facts.push(`${size(copy.bytes_done / elapsed)}/s`, `${span(Math.ceil((elapsed * (1 - done)) / done))} left`);
   }
-  facts.push(`table ${Math.min(copy.tables_done + 1, copy.tables)} of ${copy.tables}: ${copy.table}`);
+  if (copy.table) facts.push(`table ${Math.min(copy.tables_done + 1, copy.tables)} of ${copy.tables}: ${copy.table}`);
   return [element("progress", { value: done, ariaLabel: "Copy" }), facts.join(" · ")];
 }
 
