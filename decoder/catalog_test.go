@@ -105,10 +105,8 @@ func playRandomDDL(t *testing.T, s *pgtest.Server, random *rand.Rand, steps int)
 			must(session.run("savepoint outer_one"))
 			session.depth++
 		default:
-			// The timeout may strike a little after the statement that it was meant for.
-			_, err := session.run("savepoint s", randomStatement(random), "release s")
-			for tries := 0; err != nil && tries < 3; tries++ {
-				_, err = session.run("rollback to s", "release s")
+			if _, err := session.run("savepoint s", randomStatement(random), "release s"); err != nil {
+				must(session.run("rollback to s", "release s"))
 			}
 		}
 	}

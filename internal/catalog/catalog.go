@@ -175,7 +175,12 @@ func (v *view) sees(row *version) bool {
 
 // get returns the visible row with a key, or nil.
 func get[R row](v *view, k key) R {
-	for _, candidate := range slices.Backward(v.rows[k]) {
+	versions := v.rows[k]
+	// A key's committed version is its first, and a transaction's own is its last.
+	if v.top == 0 && len(versions) > 0 && v.sees(versions[0]) {
+		return versions[0].row.(R)
+	}
+	for _, candidate := range slices.Backward(versions) {
 		if v.sees(candidate) {
 			return candidate.row.(R)
 		}
