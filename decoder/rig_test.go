@@ -172,7 +172,7 @@ func outline(e *sinks.Event) string {
 	case e.Change != nil:
 		return fmt.Sprint(e.Change.Action, " ", e.Table.Name)
 	case e.Table != nil:
-		return fmt.Sprintf("%v %s %.60s%.60s%s", e.Op, e.Table.Name, []byte(e.Old), []byte(e.New), []byte(e.Unchanged))
+		return fmt.Sprintf("%v %s %.60s%.60s%s", e.Op, e.Table.Name, []byte(e.Old), []byte(e.New), e.Unchanged)
 	}
 	return ""
 }

@@ -63,7 +63,7 @@ func (d *Decoder) commit(record *wal.Record, top pg.XID) error {
 		changes.Commit()
 	}
 	t := d.buffer.Find(top)
-	if err := d.verify(t, top, record.End); err != nil {
+	if err := d.verify(t, record.End); err != nil {
 		return fmt.Errorf("transaction %d, which commits at %s: %w", top, record.End, err)
 	}
 	d.builder.Commit(top, record.End)
@@ -89,7 +89,7 @@ func (d *Decoder) commit(record *wal.Record, top pg.XID) error {
 
 // verify checks a committing transaction, which may be nil, against the commit's own list of subtransactions,
 // and raises what went wrong with its rows.
-func (d *Decoder) verify(t *reorder.Txn, top pg.XID, end pg.LSN) error {
+func (d *Decoder) verify(t *reorder.Txn, end pg.LSN) error {
 	for _, sub := range d.subxids {
 		if d.buffer.Find(sub) != nil || d.catalog.Find(sub) != nil {
 			return fmt.Errorf("no record said that %d is its subtransaction, as happens when wal_level is not logical: %s", sub, remedyReset)
