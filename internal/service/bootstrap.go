@@ -1,23 +1,15 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
-	"strings"
-	"time"
 
-	"github.com/walfeed/walfeed/decoder"
-	"github.com/walfeed/walfeed/internal/catalog"
 	"github.com/walfeed/walfeed/internal/config"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/pgtext"
 	"github.com/walfeed/walfeed/internal/source"
-	"github.com/walfeed/walfeed/internal/wal"
-	"github.com/walfeed/walfeed/snapbuild"
 	"github.com/walfeed/walfeed/storage"
 )
 
@@ -35,6 +27,7 @@ func (f *follower) bootstrap(ctx context.Context, anew bool) (err error) {
 		return err
 	}
 	defer l.close()
+	l.replica.Close()
 	id := newIdentity(f.cfg.Slot, &l.settings, l.replica)
 	if former != nil {
 		id.Slot = former.Slot
@@ -46,18 +39,14 @@ func (f *follower) bootstrap(ctx context.Context, anew bool) (err error) {
 
 	if former == nil {
 		_, statErr := os.Stat(f.cfg.DataDir)
+		if err := f.createStore(ctx); err != nil {
+			return err
+		}
 		defer func() {
-			if err != nil && f.store != nil {
+			if err != nil {
 				err = f.undoBootstrap(err, l, !slot.Exists, statErr != nil)
 			}
 		}()
-	}
-	if f.store == nil {
-		options := storageOptions(f.cfg, f.log)
-		options.Create = true
-		if f.store, err = storage.Open(ctx, f.cfg.DataDir, options); err != nil {
-			return err
-		}
 	}
 	f.address.Store(new(l.session.Host.String()))
 	if err := f.storeIntent(id, anew); err != nil {
@@ -68,6 +57,24 @@ func (f *follower) bootstrap(ctx context.Context, anew bool) (err error) {
 		return err
 	}
 	return f.reachConsistent(ctx, l, start)
+}
+
+// createStore makes the data folder, unless a start that was killed has got that far.
+func (f *follower) createStore(ctx context.Context) (err error) {
+	if f.store != nil {
+		return nil
+	}
+	options := storageOptions(f.cfg, f.log)
+	options.Create = true
+	if f.store, err = storage.Open(ctx, f.cfg.DataDir, options); err != nil {
+		return err
+	}
+	f.watchDisk(ctx)
+	id, err := loadIdentity(f.store, f.cfg)
+	if id != nil {
+		return fmt.Errorf("the data folder %s has just been made by another walfeed: give this one its own --data-dir and --slot", f.cfg.DataDir)
+	}
+	return err
 }
 
 func (f *follower) storeIntent(id *identity, anew bool) error {
@@ -83,14 +90,26 @@ func (f *follower) vetSlot(ctx context.Context, l *link, name string, isOwn bool
 	if _, err := pgtext.NewPrinter(l.settings.Major, l.settings.Encoding); err != nil {
 		return source.Slot{}, err
 	}
-	slot, err := l.session.Slot(ctx, name)
-	if err == nil && !isOwn {
-		err = mayTake(f.cfg, slot)
+	look := func() (source.Slot, error) {
+		slot, err := l.session.Slot(ctx, name)
+		if err != nil || !slot.Exists {
+			return slot, err
+		} else if isOwn {
+			return slot, unusable(name, slot)
+		}
+		return slot, mayTake(f.cfg, slot)
 	}
-	if err == nil {
-		err = l.session.Claim(ctx, name, nil)
+	// A new folder is refused without waiting for the lock. The slot is read again under it,
+	// since its last holder, such as the session of an init that was killed, may have made or moved it.
+	if !isOwn {
+		if slot, err := look(); err != nil {
+			return slot, err
+		}
 	}
-	return slot, err
+	if err := f.claim(ctx, l.session, name); err != nil {
+		return source.Slot{}, err
+	}
+	return look()
 }
 
 // mayTake fails if a new data folder must not use the slot.
@@ -115,10 +134,11 @@ func unusable(name string, slot source.Slot) error {
 
 // provideSlot makes sure that the slot holds WAL, and returns a redo pointer to start from.
 func (f *follower) provideSlot(ctx context.Context, session *source.Session, id *identity, slot source.Slot) (start pg.LSN, err error) {
-	if slot.Exists && !slot.Lost && slot.Restart != 0 {
-		id.SlotFound = slot.Restart
-		start, err = session.Redo(ctx)
-	} else {
+	if start, err = session.Redo(ctx); err != nil {
+		return 0, err
+	}
+	// A slot that is past the redo pointer does not keep the next checkpoint from removing the start.
+	if id.SlotFound = slot.Restart; slot.Lost || slot.Restart == 0 || slot.Restart > start {
 		start, err = remakeSlot(ctx, session, id.Slot, slot)
 		id.SlotFound = start
 	}
@@ -143,21 +163,26 @@ func remakeSlot(ctx context.Context, session *source.Session, name string, slot 
 
 // undoBootstrap keeps the folder only if the slot cannot be dropped, so that the next start knows the slot.
 func (f *follower) undoBootstrap(cause error, l *link, slotIsNew, folderIsNew bool) error {
-	ctx, cancel := context.WithTimeout(context.Background(), stopGrace)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*stopGrace)
 	defer cancel()
 	if id := f.identity.Load(); id != nil && slotIsNew && !errors.Is(cause, source.ErrSlotTaken) {
-		session, err := l.session.Host.Open(ctx) // the first may have been cut in mid-statement
+		// The first session may have been cut in mid-statement, and be making the slot yet. Its lock says when it is gone.
+		l.close()
+		session, err := l.session.Host.Open(ctx)
 		if err == nil {
-			err = session.DropSlot(ctx, id.Slot)
+			if err = f.claim(ctx, session, id.Slot); err == nil {
+				err = session.DropSlot(ctx, id.Slot)
+			}
 			session.Close()
 		}
 		if err != nil {
-			return fmt.Errorf("%w; the slot %s may remain: run walfeed again, or `walfeed drop`", cause, id.Slot)
+			f.log.Warn().Msgf("the slot %s may remain, and hold WAL: run walfeed again, or `walfeed drop`", id.Slot)
+			return cause
 		}
 	}
 	f.slotAt.Store(0)
 	f.progress.Store(&progress{})
-	err := f.store.Close()
+	err := f.close(nil)
 	if f.store = nil; err == nil {
 		err = storage.Erase(f.cfg.DataDir)
 	}
@@ -168,126 +193,4 @@ func (f *follower) undoBootstrap(cause error, l *link, slotIsNew, folderIsNew bo
 		return fmt.Errorf("%w; %w", cause, err)
 	}
 	return cause
-}
-
-func (f *follower) reachConsistent(ctx context.Context, l *link, start pg.LSN) error {
-	f.log.Info().Str("slot", f.identity.Load().Slot).Stringer("from", start).Msg("the snapshot builder is BUILDING")
-	builder, c, err := f.takeBase(ctx, l.session)
-	if err != nil {
-		return err
-	}
-	consistentAt, err := l.session.Mark(ctx)
-	if err != nil {
-		return err
-	}
-	builder.Mark(consistentAt)
-	f.store.StartFeed(consistentAt)
-	if f.decoder, err = decoder.New(builder, c, wal.Position{End: start}, f.decoderOptions()); err != nil {
-		return err
-	}
-	f.publish(nil)
-	f.setReason("the snapshot builder is FULL, and reads the WAL up to " + consistentAt.String())
-	f.log.Info().Stringer("until", consistentAt).Msg("the snapshot builder is FULL")
-
-	stream, err := l.replica.Stream(ctx, start)
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
-	defer context.AfterFunc(ctx, stream.Close)()
-	for f.decoder.Position() < consistentAt && err == nil {
-		before := stream.Received()
-		if err = stream.Receive(f.decode); err == nil && before >= consistentAt && before == stream.Received() {
-			_, err = l.session.Mark(ctx) // the point is inside a record whose end is not flushed
-		}
-		f.publish(stream)
-	}
-	if err == nil {
-		err = f.checkpoint()
-	}
-	if err != nil {
-		return cmp.Or(ctx.Err(), err)
-	}
-	f.log.Info().Stringer("at", consistentAt).Msg("the snapshot builder is CONSISTENT")
-	return f.advanceSlot(ctx, l.session)
-}
-
-// takeBase returns a builder in FULL, and the catalog under its base snapshot.
-func (f *follower) takeBase(ctx context.Context, session *source.Session) (*snapbuild.Builder, *catalog.Catalog, error) {
-	query := session.Querier(ctx)
-	dialect, err := catalog.ReadDialect(query)
-	if err != nil {
-		return nil, nil, err
-	}
-	// A catalog that is rewritten meanwhile may hide the changes of an open transaction in a file that nobody watches.
-	for {
-		files, err := catalog.ReadFiles(query)
-		if err != nil {
-			return nil, nil, err
-		}
-		builder, err := f.awaitBase(ctx, session)
-		if err != nil {
-			return nil, nil, err
-		}
-		c, err := catalog.Read(query, dialect, files, builder)
-		if err == nil {
-			err = session.End(ctx)
-		}
-		if err != nil {
-			return nil, nil, err
-		}
-		if now, err := catalog.ReadFiles(query); err != nil || now == files {
-			return builder, c, err
-		}
-	}
-}
-
-// awaitBase returns a builder in FULL, and leaves the session in the transaction of its base snapshot.
-func (f *follower) awaitBase(ctx context.Context, session *source.Session) (*snapbuild.Builder, error) {
-	const quiet, reminder = 250 * time.Millisecond, 30 * time.Second
-	fence, err := session.Fence(ctx)
-	if err != nil {
-		return nil, err
-	}
-	builder, began := snapbuild.New(fence), time.Now()
-	var told []pg.XID
-	var toldAt time.Time
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-		if err := session.Begin(ctx); err != nil {
-			return nil, err
-		}
-		now, err := session.Now(ctx)
-		if err != nil {
-			return nil, err
-		}
-		waitingFor := builder.Offer(now.Snapshot)
-		if f.waitingFor.Store(&waitingFor); waitingFor == nil {
-			return builder, nil
-		}
-		if err := session.End(ctx); err != nil {
-			return nil, err
-		}
-		if time.Since(began) > quiet && (!slices.Equal(told, waitingFor) && time.Since(toldAt) > time.Second || time.Since(toldAt) > reminder) {
-			owners, err := session.Describe(ctx, waitingFor[:min(len(waitingFor), 20)])
-			if err != nil {
-				return nil, err
-			}
-			text := "the snapshot builder waits for these transactions to end: " + strings.Join(owners, "; ")
-			f.setReason(text)
-			f.log.Info().Msg(text)
-			told, toldAt = waitingFor, time.Now()
-		}
-		if err := sleep(ctx, pause); err != nil {
-			return nil, err
-		}
-	}
-}
-
-func sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -78,7 +78,9 @@ func (c *checker) checkFolder(ctx context.Context) {
 		c.add(LevelOK, subject, dir+" is in use by a running walfeed", "")
 		return
 	}
-	store, err := storage.Open(ctx, dir, storageOptions(c.cfg, zerolog.Nop()))
+	opening, cancel := context.WithTimeout(ctx, roomPatience)
+	defer cancel()
+	store, err := storage.Open(opening, dir, storageOptions(c.cfg, zerolog.Nop()))
 	if errors.Is(err, storage.ErrNoData) {
 		if existing := nearestExisting(dir); unix.Access(existing, unix.W_OK|unix.X_OK) != nil {
 			c.add(LevelFault, subject, existing+" cannot be written to", "give --data-dir a folder that this user owns")

@@ -18,8 +18,6 @@ import (
 const (
 	shortestBackoff = 50 * time.Millisecond
 	longestBackoff  = 3 * time.Second
-	// longestBlock is how long the stream may go unread. A client that stops reading hangs the server's shutdown.
-	longestBlock = 2 * time.Second
 )
 
 // errResume asks for a new connection at once.
@@ -28,24 +26,25 @@ var errResume = errors.New("the stream is to be opened again")
 // follow streams until ctx ends or an operator must act, and connects again after anything else.
 // It calls tried once the server has been verified, or has been found to be away.
 func (f *follower) follow(ctx context.Context, tried func()) error {
-	var former *source.Session
 	var complaint string
 	for backoff := shortestBackoff; ; backoff = min(2*backoff, longestBackoff) {
-		before := f.decoded()
-		l, err := f.connect(ctx, former)
+		before, first := f.decoded(), !f.connected
+		l, err := f.connect(ctx)
 		if err == nil {
 			tried()
-			former, err = l.session, f.use(ctx, l, complaint != "" || former == nil)
+			err = f.use(ctx, l, complaint != "" || first)
 			complaint = ""
 		}
-		_, failed := errors.AsType[decodeError](err)
+		if f.decoded() > before {
+			backoff = shortestBackoff
+		}
 		switch {
-		case failed, errors.Is(err, source.ErrRefused), errors.Is(err, source.ErrClaimed) && former == nil:
+		case isFatal(err), errors.Is(err, source.ErrRefused), errors.Is(err, source.ErrClaimed) && first:
 			f.setReason(err.Error())
 			return err
 		case ctx.Err() != nil:
 			return nil
-		case errors.Is(err, errResume), errors.Is(err, source.ErrTimelineEnded):
+		case errors.Is(err, errResume), errors.Is(err, source.ErrTimelineEnded) && f.decoded() > before:
 			continue
 		}
 		tried()
@@ -54,9 +53,6 @@ func (f *follower) follow(ctx context.Context, tried func()) error {
 		if err.Error() != complaint {
 			complaint = err.Error()
 			f.log.Warn().Msgf("the source is away, and is being tried again: %v", err)
-		}
-		if f.decoded() > before {
-			backoff = shortestBackoff
 		}
 		if sleep(ctx, backoff/2+rand.N(backoff/2)) != nil {
 			return nil
@@ -79,7 +75,7 @@ func (f *follower) use(ctx context.Context, l *link, announce bool) error {
 	group.Go(func() error { return f.stream(streaming, l) })
 	group.Go(func() error { return f.tend(streaming, lasting, l.session) })
 	err := group.Wait()
-	if _, failed := errors.AsType[decodeError](err); failed {
+	if isFatal(err) {
 		return err
 	}
 	if err := f.checkpoint(); err != nil {
@@ -99,44 +95,17 @@ func (f *follower) stream(ctx context.Context, l *link) error {
 		l.replica.Close()
 		return cmp.Or(f.awaitRoom(ctx, nil), errResume)
 	}
-	f.decoding.Lock()
-	start := f.decoder.Rewind()
-	f.decoding.Unlock()
-	stream, err := l.replica.Stream(ctx, start)
+	stream, err := f.openStream(ctx, l.replica)
 	if err != nil {
 		return err
 	}
-	defer stream.Close()
-	defer context.AfterFunc(ctx, stream.Close)()
 	f.setReason("")
-
-	var stalled, busy atomic.Bool
-	watchdog := time.AfterFunc(longestBlock, func() {
-		if busy.Load() {
-			stalled.Store(true)
-			stream.Close()
-			f.setReason("the data folder does not keep up")
-		}
-	})
-	defer watchdog.Stop()
-	decode := func(wal []byte) error {
-		if !busy.Swap(true) {
-			watchdog.Reset(longestBlock)
-		}
-		return f.decode(wal)
-	}
 	for err == nil {
-		err = stream.Receive(decode)
-		if f.publish(stream); err == nil && f.store.Overfull() {
-			busy.Store(true)
-			watchdog.Reset(longestBlock)
-			err = f.awaitRoom(ctx, &stalled)
+		if err = stream.advance(); err == nil && f.store.Overfull() {
+			err = f.awaitRoom(ctx, &stream.stalled)
 		}
-		busy.Store(false)
 	}
-	if _, failed := errors.AsType[decodeError](err); !failed && stalled.Load() {
-		return errResume
-	}
+	err = stream.end(err)
 	if errors.Is(err, source.ErrWALRemoved) {
 		return f.lostWAL(err.Error())
 	}

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,12 +22,21 @@ import (
 // stopGrace bounds each step of stopping.
 const stopGrace = 2 * time.Second
 
+// roomPatience is how long a command that should answer soon waits for room on a full disk.
+const roomPatience = 2 * time.Second
+
 // follower turns the primary's WAL into the stored feed.
 type follower struct {
 	cfg   *config.Config
 	log   zerolog.Logger
 	hosts []source.Host
 	store *storage.Store
+	// unwatchDisk ends what watchDisk began.
+	unwatchDisk func()
+
+	// claimants are the sessions that may hold the slot's lock on the server. connected says that one has been of use.
+	claimants []*source.Session
+	connected bool
 
 	// decoding guards the decoder, and with it the appending end of the store.
 	decoding sync.Mutex
@@ -82,6 +92,7 @@ func (f *follower) open(ctx context.Context) (started bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
+	f.watchDisk(ctx)
 	id, err := loadIdentity(f.store, f.cfg)
 	f.identity.Store(id)
 	return id != nil && f.store.Through() != 0, err
@@ -108,11 +119,35 @@ func (f *follower) prepare(ctx context.Context) error {
 	return nil
 }
 
-func (f *follower) close() error {
-	if f.store == nil {
-		return nil
+// watchDisk gives up the store if its disk is full a while after ctx has ended, as nothing would ever finish.
+func (f *follower) watchDisk(ctx context.Context) {
+	watching, cancel := context.WithCancel(context.Background())
+	store := f.store
+	stop := context.AfterFunc(ctx, func() {
+		for pause := stopGrace; sleep(watching, pause) == nil; pause = 100 * time.Millisecond {
+			if store.DiskFull() {
+				store.Abandon()
+			}
+		}
+	})
+	f.unwatchDisk = func() {
+		stop()
+		cancel()
 	}
-	return f.store.Close()
+}
+
+// close closes the store, if it is open, and returns the one error that says the most.
+func (f *follower) close(cause error) error {
+	if f.store == nil {
+		return cause
+	}
+	f.unwatchDisk()
+	err := f.store.Close()
+	// Whatever was abandoned does not know why.
+	if f.store.DiskFull() && !errors.Is(cause, source.ErrRefused) {
+		return cmp.Or(err, cause)
+	}
+	return cmp.Or(cause, err)
 }
 
 func (f *follower) decoderOptions() decoder.Options {
@@ -125,16 +160,18 @@ func (f *follower) decoderOptions() decoder.Options {
 // setReason says why the service is not ready, or with "" that it is.
 func (f *follower) setReason(text string) { f.reason.Store(&text) }
 
-// decodeError is a failure that connecting again would only repeat.
-type decodeError struct{ error }
+// fatalError is a failure of the decoder or the store, which connecting again would only repeat.
+type fatalError struct{ error }
 
-func (e decodeError) Unwrap() error { return e.error }
+func (e fatalError) Unwrap() error { return e.error }
+
+func isFatal(err error) bool { return errors.As(err, &fatalError{}) }
 
 func (f *follower) decode(wal []byte) error {
 	f.decoding.Lock()
 	defer f.decoding.Unlock()
 	if err := f.decoder.Decode(wal); err != nil {
-		return decodeError{err}
+		return fatalError{err}
 	}
 	return nil
 }
@@ -175,7 +212,7 @@ func (f *follower) checkpoint() error {
 	entries, err := f.decoder.Checkpoint()
 	if err != nil {
 		f.decoding.Unlock()
-		return decodeError{err}
+		return fatalError{err}
 	}
 	wait := f.store.Checkpoint(entries, position)
 	d := new(details)
@@ -184,7 +221,7 @@ func (f *follower) checkpoint() error {
 
 	f.details.Store(d)
 	if err := wait(); err != nil {
-		return decodeError{err}
+		return fatalError{err}
 	}
 	f.checkpointed = true
 	f.durable.Store(uint64(position))

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -22,7 +23,7 @@ func (f *follower) lostWAL(cause string) error {
 }
 
 // connect finds the primary, and makes sure that it goes on from what has been decoded and has the slot.
-func (f *follower) connect(ctx context.Context, former *source.Session) (*link, error) {
+func (f *follower) connect(ctx context.Context) (*link, error) {
 	id := f.identity.Load()
 	l, err := dial(ctx, f.hosts, func(l *link) error {
 		if err := id.verify(f.cfg, l.session.Host, &l.settings, l.replica.SystemID); err != nil {
@@ -39,14 +40,27 @@ func (f *follower) connect(ctx context.Context, former *source.Session) (*link, 
 	}
 	f.server.Store(uint64(l.replica.Flushed))
 	f.address.Store(new(l.session.Host.String()))
-	if err = l.session.Claim(ctx, id.Slot, former); err == nil {
+	if err = f.claim(ctx, l.session, id.Slot); err == nil {
 		err = f.adopt(ctx, l, *id)
 	}
 	if err != nil {
 		l.close()
 		return nil, err
 	}
+	f.connected = true
 	return l, nil
+}
+
+// claim takes the slot's lock. A session that went silent in the attempt may have got it, unknown to walfeed.
+func (f *follower) claim(ctx context.Context, session *source.Session, slot string) error {
+	err := session.Claim(ctx, slot, f.claimants...)
+	if err == nil {
+		f.claimants = nil
+	}
+	if !errors.Is(err, source.ErrClaimed) {
+		f.claimants = append(f.claimants, session)
+	}
+	return err
 }
 
 // adopt makes the server's history the folder's, if nothing that has been used is missing from it.
@@ -67,7 +81,7 @@ func (f *follower) adopt(ctx context.Context, l *link, id identity) error {
 	if err != nil {
 		return err
 	}
-	if !failedOver && (!f.cfg.AdoptSlot || f.reconnects.Load() > 0) {
+	if !failedOver && (!f.cfg.AdoptSlot || f.connected) {
 		return f.verifySlot(&id, slot)
 	}
 	// The stream itself shows whether the WAL is all there, so any slot will do.
@@ -78,10 +92,12 @@ func (f *follower) adopt(ctx context.Context, l *link, id identity) error {
 	}
 	id.History = theirs
 	if err := f.store.PutRecords(id.record(), storage.Durable); err != nil {
-		return decodeError{err}
+		return fatalError{err}
 	}
 	if failedOver {
 		f.log.Info().Uint32("timeline", uint32(theirs.Present())).Stringer("server", l.session.Host).Bool("slot_made", !slot.Exists).Msg("following a new primary")
+	} else if !slot.Exists || slot.Lost {
+		f.log.Warn().Msgf("the slot %s was dropped or lost, and has been made again, as --adopt-slot allows", id.Slot)
 	}
 	f.identity.Store(&id)
 	f.slotAt.Store(uint64(id.SlotFound))
@@ -107,7 +123,7 @@ func (id *identity) verifySlot(slot source.Slot, decoded, server pg.LSN) error {
 		return source.Refusal("the slot %s is lost, as it fell further behind than max_slot_wal_keep_size, so the changes after %s and up to %s are in doubt: %s; otherwise, %s",
 			id.Slot, decoded, server, remedyAdopt, remedyReset)
 	case slot.Restart > max(decoded, id.SlotFound):
-		return source.Refusal("the slot %s is at %s, ahead of this data folder's %s, so another data folder is using it: give each its own --slot, or take it back with --adopt-slot",
+		return source.Refusal("the slot %s is at %s, ahead of this data folder's %s, so another data folder is using it, or this one is from a backup: give each its own --slot, or take it back with --adopt-slot",
 			id.Slot, slot.Restart, decoded)
 	}
 	return nil

@@ -54,7 +54,7 @@ func loadIdentity(store *storage.Store, cfg *config.Config) (*identity, error) {
 	}
 	id := new(identity)
 	if err := json.Unmarshal(records[identityRecord], id); err != nil || len(id.History) == 0 {
-		return nil, fmt.Errorf("the data folder %s is damaged: its identity cannot be read; restore it from a backup, or start over with `walfeed drop`", cfg.DataDir)
+		return nil, fmt.Errorf("the data folder %s %w: its identity cannot be read; restore it from a backup, or start over with `walfeed drop`", cfg.DataDir, storage.ErrDamaged)
 	}
 	if cfg.SlotGiven && cfg.Slot != id.Slot {
 		return nil, fmt.Errorf("the data folder %s belongs with the slot %s, not %s: leave --slot out, or give the other slot its own --data-dir", cfg.DataDir, id.Slot, cfg.Slot)

@@ -26,7 +26,6 @@ import (
 	"github.com/walfeed/walfeed/internal/config"
 	"github.com/walfeed/walfeed/internal/control"
 	"github.com/walfeed/walfeed/internal/delivery"
-	"github.com/walfeed/walfeed/internal/linger"
 	"github.com/walfeed/walfeed/storage"
 )
 
@@ -58,12 +57,11 @@ func New(cfg *config.Config, log zerolog.Logger) *Service {
 // Init makes the slot and the data folder, unless they are there.
 func Init(ctx context.Context, cfg *config.Config, log zerolog.Logger) (err error) {
 	f := newFollower(cfg, log)
-	defer func() { err = cmp.Or(err, f.close()) }()
+	defer func() { err = f.close(err) }()
 	started, err := f.open(ctx)
 	if err == nil && started {
-		return f.verifyStarted(ctx)
-	}
-	if err == nil {
+		err = f.verifyStarted(ctx)
+	} else if err == nil {
 		err = f.bootstrap(ctx, false)
 	}
 	if err == nil {
@@ -84,7 +82,7 @@ func (f *follower) verifyStarted(ctx context.Context) error {
 	p := new(progress)
 	p.Position = f.store.Through()
 	f.progress.Store(p)
-	l, err := f.connect(ctx, nil)
+	l, err := f.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -99,7 +97,7 @@ func Reset(ctx context.Context, cfg *config.Config, log zerolog.Logger) (err err
 		return err
 	}
 	f := newFollower(cfg, log)
-	defer func() { err = cmp.Or(err, f.close()) }()
+	defer func() { err = f.close(err) }()
 	if _, err = f.open(ctx); err == nil {
 		err = f.bootstrap(ctx, true)
 	}
@@ -118,7 +116,7 @@ func (s *Service) Run(ctx context.Context) (err error) {
 		}
 	}
 	// The store is closed last, when no request can reach it any more.
-	defer func() { err = cmp.Or(err, s.follower.close()) }()
+	defer func() { err = s.follower.close(err) }()
 	var background sync.WaitGroup
 	defer background.Wait()
 	serving, stop := context.WithCancelCause(ctx)
@@ -185,15 +183,6 @@ func (s *Service) serve(ctx context.Context, stop context.CancelCauseFunc) error
 		return err
 	}
 	f := s.follower
-	// On a full disk, nothing would ever finish.
-	patience, endPatience := linger.After(ctx, 2*stopGrace)
-	defer endPatience()
-	defer context.AfterFunc(patience, func() {
-		if l.store.DiskFull() {
-			l.store.Abandon()
-		}
-	})()
-
 	following, stopFollowing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopFollowing()
 	tried, ended := make(chan struct{}), make(chan struct{})
@@ -224,13 +213,13 @@ func (s *Service) deliver(ctx context.Context, l *live, followerEnded <-chan str
 	defer helpers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	l.fleet.start(ctx)
 	stopControl, err := control.Serve(ctx, s.cfg.DataDir, s.command)
 	if err != nil {
 		return err
 	}
 	defer stopControl()
 
-	l.fleet.start(ctx)
 	done := make(chan error, 1)
 	helpers.Go(func() { done <- s.finish(ctx, l) })
 	if until := s.cfg.UntilLSN; until != 0 {

@@ -33,9 +33,14 @@ func (h Host) Open(ctx context.Context) (*Session, error) {
 	return &Session{Host: h, conn: conn, turn: make(chan struct{}, 1)}, nil
 }
 
-// Close ends the session, once the statement in progress has ended.
+// Close ends the session. A statement in progress, which may never be answered, is cut off.
 func (s *Session) Close() {
-	s.turn <- struct{}{}
+	select {
+	case s.turn <- struct{}{}:
+	default:
+		_ = s.conn.Conn().Close() // the statement fails, and says so
+		s.turn <- struct{}{}
+	}
 	defer func() { <-s.turn }()
 	hangUp(s.conn)
 }

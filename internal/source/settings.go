@@ -82,46 +82,30 @@ func (s *Settings) Verify() error {
 	return nil
 }
 
-// OpenPrimary starts a session on the first host that is a primary, and that accept, if given, does not turn down.
-// Its error is a refusal only if each host's is.
-func OpenPrimary(ctx context.Context, hosts []Host, accept func(*Session, Settings) error) (*Session, Settings, error) {
-	var texts []string
-	refused := true
-	for _, host := range hosts {
-		session, settings, err := host.openPrimary(ctx, accept)
-		if err == nil || len(hosts) == 1 {
-			return session, settings, err
-		}
-		texts, refused = append(texts, err.Error()), refused && errors.Is(err, ErrRefused)
-		if errors.Is(err, ErrHistory) {
-			return nil, Settings{}, err
-		}
-	}
-	err := errors.New("no host can be followed: " + strings.Join(texts, "; "))
-	if refused {
-		err = Refusal("%w", err)
-	}
-	return nil, Settings{}, err
-}
-
 // ErrHistory marks a primary that is the cluster's, but that lacks WAL which walfeed has used or needs.
 var ErrHistory = errors.New("history is lost")
 
-func (h Host) openPrimary(ctx context.Context, accept func(*Session, Settings) error) (*Session, Settings, error) {
-	session, err := h.Open(ctx)
-	if err != nil {
-		return nil, Settings{}, err
+// NotPrimary is the error for a host that is a standby. It is no refusal, as the host may be about to be promoted.
+func (h Host) NotPrimary() error {
+	return fmt.Errorf("%s is a standby, and walfeed follows only a primary: name the primary in --source", h)
+}
+
+// NoHost makes one error of each host's. It is a refusal only if they all are.
+func NoHost(errs []error) error {
+	if len(errs) == 1 {
+		return errs[0]
 	}
-	settings, err := session.Settings(ctx)
-	if err == nil && settings.Standby {
-		err = fmt.Errorf("%s is a standby, and walfeed follows only a primary: name the primary in --source", h)
+	var texts []string
+	refused := true
+	for _, err := range errs {
+		if errors.Is(err, context.Canceled) {
+			return err
+		}
+		texts, refused = append(texts, err.Error()), refused && errors.Is(err, ErrRefused)
 	}
-	if err == nil && accept != nil {
-		err = accept(session, settings)
+	err := errors.New("no host can be followed: " + strings.Join(texts, "; "))
+	if refused {
+		return Refusal("%w", err)
 	}
-	if err != nil {
-		session.Close()
-		return nil, Settings{}, err
-	}
-	return session, settings, nil
+	return err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/walfeed/walfeed/internal/pg"
@@ -106,9 +107,9 @@ func (s *Session) SlotUser(ctx context.Context, name string) (string, error) {
 var ErrClaimed = errors.New("is in use by another walfeed")
 
 // Claim keeps other walfeeds from the slot for as long as the session lasts. It waits a while,
-// since the lock of a client that was killed lingers until its server process notices. former is this
-// walfeed's own last session, if any, which is ended if it still has the lock.
-func (s *Session) Claim(ctx context.Context, name string, former *Session) error {
+// since the lock of a client that was killed lingers until its server process notices. former are this
+// walfeed's own earlier sessions, of which one that still has the lock is ended.
+func (s *Session) Claim(ctx context.Context, name string, former ...*Session) error {
 	const patience = 5 * time.Second
 	// The server must notice a client that has vanished without closing its connection.
 	const keepalives = "set tcp_keepalives_idle = 15; set tcp_keepalives_interval = 5; set tcp_keepalives_count = 3"
@@ -122,7 +123,7 @@ func (s *Session) Claim(ctx context.Context, name string, former *Session) error
 		if err != nil || row[0] == "t" && other == "" {
 			return err
 		}
-		if former != nil && former.Host == s.Host && other == fmt.Sprint(former.conn.PID()) {
+		if slices.ContainsFunc(former, func(own *Session) bool { return own.Host == s.Host && other == fmt.Sprint(own.conn.PID()) }) {
 			if _, err := s.quick(ctx, "select pg_terminate_backend("+other+")"); err != nil {
 				return err
 			}

@@ -158,6 +158,9 @@ func QuoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, 
 func quoteText(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
 
 func (h Host) explainConnect(err error, replication bool) error {
+	if errors.Is(err, context.Canceled) {
+		return context.Canceled
+	}
 	server, fromServer := errors.AsType[*pgconn.PgError](err)
 	if !fromServer {
 		// pgx has a line for each attempt, and the last says the most.

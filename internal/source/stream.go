@@ -124,12 +124,8 @@ func (s *Stream) Server() pg.LSN { return max(s.server, s.received) }
 // Close ends the stream at once.
 func (s *Stream) Close() { _ = s.conn.Close() }
 
-// Receive waits for the server, for a pulse at most, and passes each piece of WAL that has come to take.
-// The pieces are valid only during that call.
-func (s *Stream) Receive(take func(wal []byte) error) error {
-	if err := s.fill(); err != nil {
-		return err
-	}
+// Take passes each piece of WAL that has come to take. The pieces are valid only during that call.
+func (s *Stream) Take(take func(wal []byte) error) error {
 	for len(s.unread) > 0 {
 		if s.walLeft == 0 {
 			if whole, err := s.readMessage(); err != nil || !whole {
@@ -146,7 +142,8 @@ func (s *Stream) Receive(take func(wal []byte) error) error {
 	return nil
 }
 
-func (s *Stream) fill() error {
+// Await reads from the server, and waits for a pulse at most.
+func (s *Stream) Await() error {
 	now := time.Now()
 	if now.Sub(s.spoke) >= pulse {
 		if err := errors.Join(s.report(now.Sub(s.heard) >= silence/3), s.conn.SetReadDeadline(now.Add(pulse))); err != nil {
