@@ -64,6 +64,8 @@ func (g *gate) admits(e *sinks.Event) bool {
 		return false
 	case e.Table == nil:
 		return true
+	case g.ledger != nil && e.LSN <= g.ledger.Listed && !g.ledger.has(e.Table.OID):
+		return false
 	case e.Op == sinks.OpSchema:
 		was, is := g.matches(e.Change.Previous), g.matches(e.Table)
 		return (was || is) && (g.ledger == nil || g.ledger.admitsSchemaChange(e, was, is))

@@ -38,6 +38,8 @@ type account struct {
 
 	// Replay is how far the sink had come before it was moved back. Tables dropped up to there have no state.
 	Replay pg.LSN `json:"replay,omitempty"`
+	// Listed is the point as of which the first copy chose its tables. One that it did not find is of no concern before it.
+	Listed pg.LSN `json:"listed,omitempty"`
 	// Adopting says that another walfeed made the copies, so a table without a state is taken to be there.
 	Adopting bool `json:"adopting,omitempty"`
 	// Finishing is stored before a copy's end is sent. It holds if the destination turns out to have that copy.
@@ -167,7 +169,7 @@ func (l *ledger) forgetTables() {
 	for oid := range l.tables {
 		l.forget(oid)
 	}
-	l.Finishing, l.Replay, l.Adopting, l.cutsEnd = nil, 0, false, 0
+	l.Finishing, l.Replay, l.Listed, l.Adopting, l.cutsEnd = nil, 0, 0, false, 0
 }
 
 // dropCuts forgets the cuts once the feed is past them all.

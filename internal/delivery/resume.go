@@ -55,6 +55,9 @@ func (a *attempt) resume(ctx context.Context) (pg.LSN, error) {
 	case l.StartOver, found.IsZero() && saved.IsZero() && l.Copies && l.MoveTo == 0:
 		return a.startOver(ctx)
 	case l.MoveTo != 0:
+		if l.MoveTo < saved.LSN {
+			l.Listed = 0
+		}
 		return l.MoveTo, a.moveLedger(saved.LSN, l.MoveTo)
 	case found.IsZero() && saved.IsZero():
 		return l.Begin, nil
@@ -77,11 +80,16 @@ func (a *attempt) resume(ctx context.Context) (pg.LSN, error) {
 	return found.LSN, nil
 }
 
-// startOver makes every table owed, and starts the feed where the decoder is.
+// startOver makes every table owed, and starts the feed at the latest point that a snapshot is sure to see,
+// so that the copy need not wait for a commit that is stalled.
 func (a *attempt) startOver(ctx context.Context) (pg.LSN, error) {
 	l := a.ledger
 	for {
-		all, at, err := a.Source.Tables(ctx, 0)
+		at, err := a.Source.Visible(ctx)
+		if err != nil {
+			return 0, err
+		}
+		all, listed, err := a.Source.Tables(ctx, at)
 		if err != nil {
 			return 0, err
 		}
@@ -89,7 +97,7 @@ func (a *attempt) startOver(ctx context.Context) (pg.LSN, error) {
 			continue
 		}
 		l.forgetTables()
-		l.Copies, l.Requests = true, nil
+		l.Copies, l.Requests, l.Listed = true, nil, listed
 		a.reconcile(all)
 		return at, nil
 	}

@@ -32,6 +32,8 @@ import (
 type Source interface {
 	// Tables waits until the WAL is decoded up to lsn, and returns the followed tables and the point that they are as of.
 	Tables(ctx context.Context, lsn pg.LSN) ([]*sinks.Table, pg.LSN, error)
+	// Visible returns a point in the feed up to which every snapshot from now on sees every commit.
+	Visible(ctx context.Context) (pg.LSN, error)
 	// Copy copies tables under snapshots that, with the feed after lsn, leave nothing out.
 	Copy(ctx context.Context, lsn pg.LSN, oids []pg.OID) (*tablecopy.Run, error)
 	// Flushed returns the server's flush position, and Flush returns once that is at or past lsn.
