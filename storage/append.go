@@ -2,12 +2,15 @@ package storage
 
 import (
 	"errors"
+	"io/fs"
 
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/walfeed/walfeed/internal/feed"
 	"github.com/walfeed/walfeed/internal/pg"
 )
+
+const firstBlock feed.BlockID = 1
 
 // appender is the decoder's own end of the feed.
 type appender struct {
@@ -20,7 +23,7 @@ type appender struct {
 
 // recover deletes what was written after the last checkpoint, and goes on from it.
 func (s *Store) recover() error {
-	m := summary{nextBlock: 1, loose: map[feed.BlockID]int64{}}
+	m := summary{nextBlock: firstBlock, loose: map[feed.BlockID]int64{}}
 	value, closer, err := s.db.Get([]byte{prefixSummary})
 	if err == nil {
 		m, err = decodeSummary(value)
@@ -29,17 +32,11 @@ func (s *Store) recover() error {
 	if err != nil && !errors.Is(err, pebble.ErrNotFound) {
 		return err
 	}
-	first, end := numberKey(prefixBlock, m.nextBlock), []byte{prefixBlock + 1}
-	iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: first, UpperBound: end})
-	if err != nil {
+	if err := s.dropUncovered(m.nextBlock); err != nil {
 		return err
 	}
-	// A damaged block may stop the look, and must not stop the start.
-	stale := iterator.First() || iterator.Error() != nil
-	if _ = iterator.Close(); stale {
-		if err := s.db.DeleteRange(first, end, pebble.Sync); err != nil {
-			return err
-		}
+	if err := s.files.Remove(s.files.PathJoin(s.dir, databaseDir, incomingFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	s.writer.summary = m
 	s.appender = appender{nextBlock: m.nextBlock}
@@ -51,16 +48,19 @@ func (s *Store) recover() error {
 // StartOver empties the feed, forgets the checkpoint and writes the records, all at once.
 // Call it before anything is appended or read.
 func (s *Store) StartOver(records map[string][]byte) error {
-	batch := s.db.NewBatch()
-	_ = batch.DeleteRange([]byte{prefixBlock}, []byte{prefixSummary + 1}, nil) // it has no index, so it cannot fail
-	putAll(batch, prefixRecord, records)
-	if err := s.commit(batch, Durable); err != nil {
-		return err
-	}
-	if err := errors.Join(s.db.Compact(s.closing, []byte{prefixBlock}, []byte{prefixSummary + 1}, false), s.recover()); err != nil {
-		return s.explain(err)
-	}
-	return nil
+	return s.useUnlessStuck(func() error {
+		// With the summary gone, no checkpoint covers any block.
+		batch := s.db.NewBatch()
+		_ = batch.DeleteRange([]byte{prefixCheckpoint}, []byte{prefixSummary + 1}, nil) // it has no index, so it cannot fail
+		putAll(batch, prefixRecord, records)
+		if err := s.commit(batch, Durable); err != nil {
+			return err
+		}
+		if err := s.recover(); err != nil {
+			return s.explain(err)
+		}
+		return nil
+	})
 }
 
 // StartFeed says that a new feed has every commit that ends after start.

@@ -106,29 +106,36 @@ func (c *cursor) load(buffer *[]byte, id feed.BlockID, entry *indexEntry) (_ []b
 		return *buffer, nil
 	case entry.last <= s.Start():
 		return nil, s.trimmed(entry.after)
+	case !isDamage(err):
+		return nil, s.explain(err)
 	}
 	return nil, fmt.Errorf("block %d of the stored feed, with the commits after %s and up to %s, %w: %w", id, entry.after, entry.last, ErrDamaged, err)
 }
 
-func (s *Store) readBlock(buffer []byte, id feed.BlockID) ([]byte, error) {
-	packed, closer, err := s.db.Get(numberKey(prefixBlock, id))
-	if err != nil {
-		return nil, err
-	}
-	block, err := unpack(buffer, packed)
-	return block, errors.Join(err, closer.Close())
+func (s *Store) readBlock(buffer []byte, id feed.BlockID) (block []byte, err error) {
+	err = s.use(func() error {
+		packed, closer, err := s.db.Get(numberKey(prefixBlock, id))
+		if err != nil {
+			return err
+		}
+		block, err = unpack(buffer, packed)
+		return errors.Join(err, closer.Close())
+	})
+	return block, err
 }
 
 // entryAfter returns the stored entry that has the first commit after lsn.
 func (s *Store) entryAfter(lsn pg.LSN) (first indexEntry, err error) {
-	err = s.walkIndex(lsn, func(entry *indexEntry) bool { first = *entry; return false })
+	err = s.use(func() error { return s.walkIndex(lsn, func(entry *indexEntry) bool { first = *entry; return false }) })
 	switch {
 	case err == nil && first.block != 0 && first.after <= lsn:
 		return first, nil
 	case lsn < s.Start():
 		return first, s.trimmed(lsn)
 	case err == nil:
-		err = errors.New("an entry is missing")
+		err = errMalformed
+	case !isDamage(err):
+		return first, s.explain(err)
 	}
 	return first, fmt.Errorf("the index of the stored feed after %s %w: %w", lsn, ErrDamaged, err)
 }
@@ -151,11 +158,16 @@ func (s *Store) walkIndex(lsn pg.LSN, visit func(*indexEntry) bool) error {
 // BlockAt returns the point after which the first block with a commit at or after a time begins.
 func (s *Store) BlockAt(at pg.Timestamp) (pg.LSN, error) {
 	after := s.Start()
-	err := s.walkIndex(after, func(entry *indexEntry) bool {
-		if entry.time < at {
-			after = entry.last
-		}
-		return entry.time < at
+	err := s.use(func() error {
+		return s.walkIndex(after, func(entry *indexEntry) bool {
+			if entry.time < at {
+				after = entry.last
+			}
+			return entry.time < at
+		})
 	})
-	return after, err
+	if err != nil {
+		return 0, s.explain(err)
+	}
+	return after, nil
 }

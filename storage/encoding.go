@@ -31,7 +31,17 @@ func (p *packer) pack(block []byte) []byte {
 	return append(binary.LittleEndian.AppendUint32(packed, crc32.Checksum(compressed, castagnoli)), compressed...)
 }
 
-var errChecksum = errors.New("its checksum is wrong")
+var (
+	errChecksum  = errors.New("its checksum is wrong")
+	errMalformed = errors.New("an entry is missing or malformed")
+)
+
+func finished(in *wire.Reader) error {
+	if in.Err() != nil {
+		return errMalformed
+	}
+	return nil
+}
 
 // unpack returns the block, in buffer if that has room.
 func unpack(buffer, packed []byte) ([]byte, error) {
@@ -60,13 +70,13 @@ func (e *indexEntry) encode() []byte {
 
 func decodeIndexEntry(key, value []byte) (indexEntry, error) {
 	if len(key) != 9 {
-		return indexEntry{}, wire.ErrShort
+		return indexEntry{}, errMalformed
 	}
 	in := wire.NewReader(value)
 	return indexEntry{
 		last: pg.LSN(binary.BigEndian.Uint64(key[1:])), after: pg.LSN(in.Uvarint()), block: feed.BlockID(in.Uvarint()),
 		time: pg.Timestamp(in.Uvarint()), bytes: int64(in.Uvarint()), spilled: wire.ReadList[feed.BlockID](&in),
-	}, in.Err()
+	}, finished(&in)
 }
 
 // summary is what a restart needs to know of the feed, so that it need not read it.
@@ -102,5 +112,5 @@ func decodeSummary(value []byte) (summary, error) {
 		id := feed.BlockID(in.Uvarint())
 		m.loose[id] = int64(in.Uvarint())
 	}
-	return m, in.Err()
+	return m, finished(&in)
 }

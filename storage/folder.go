@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +19,9 @@ import (
 const (
 	formatFile  = "format"
 	databaseDir = "db"
-	formatText  = "walfeed storage format "
+	// incomingFile, in databaseDir, is the table that is being written.
+	incomingFile = "incoming"
+	formatText   = "walfeed storage format "
 	// A file is written under this suffix, and then renamed.
 	pendingSuffix = ".new"
 )
@@ -70,6 +73,11 @@ func FreeSpace(dir string) (int64, error) {
 func create(files vfs.FS, dir string) error {
 	if err := files.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("the data folder cannot be made: %w; check --data-dir and its permissions", err)
+	}
+	if files == vfs.Default {
+		if err := os.Chmod(dir, 0o700); err != nil {
+			return fmt.Errorf("the data folder cannot be made private: %w; run walfeed as the folder's owner", err)
+		}
 	}
 	if err := syncDir(files, files.PathDir(dir)); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return err

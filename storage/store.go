@@ -72,6 +72,9 @@ type Store struct {
 	closing    context.Context
 	beginClose context.CancelFunc
 	workers    sync.WaitGroup
+	// using is read-locked around each use of db outside the workers, since Pebble panics when it is used after Close.
+	using  sync.RWMutex
+	closed bool
 }
 
 // Open locks and opens a data folder. While ctx lasts, it waits for room on a full disk.
@@ -81,9 +84,7 @@ func Open(ctx context.Context, dir string, options Options) (*Store, error) {
 	}
 	err := inspect(options.files, dir)
 	if errors.Is(err, ErrNoData) && options.Create {
-		if err = create(options.files, dir); err == nil && options.files == vfs.Default {
-			err = os.Chmod(dir, 0o700)
-		}
+		err = create(options.files, dir)
 	}
 	if err != nil {
 		return nil, err
@@ -91,15 +92,23 @@ func Open(ctx context.Context, dir string, options Options) (*Store, error) {
 	s := &Store{dir: dir, options: options, files: &patientFS{FS: options.files, dir: dir, log: options.Log}}
 	s.closing, s.beginClose = context.WithCancel(context.Background())
 	s.pebble = s.pebbleOptions()
-	opened := make(chan error, 1)
-	go func() { opened <- s.open() }()
+	opened, ended := make(chan error, 1), make(chan struct{})
+	go func() {
+		opened <- s.open()
+		close(ended)
+	}()
 	if err := s.unlessStuck(ctx, opened); err != nil {
+		go func() {
+			<-ended // which it may yet do well, once the disk has room
+			_ = s.Close()
+		}()
 		return nil, err
 	}
 	return s, nil
 }
 
 func (s *Store) open() (err error) {
+	s.closed = true
 	s.db, err = pebble.Open(s.files.PathJoin(s.dir, databaseDir), s.pebble)
 	if errors.Is(err, syscall.EAGAIN) || err != nil && strings.Contains(err.Error(), "lock held by current process") {
 		return fmt.Errorf("the data folder %s %w: stop that one, or give this one its own --data-dir and --slot", s.dir, ErrInUse)
@@ -109,26 +118,52 @@ func (s *Store) open() (err error) {
 	if err := s.recover(); err != nil {
 		return errors.Join(s.explain(err), s.db.Close())
 	}
+	s.closed = false
 	s.startWorkers()
 	return nil
 }
 
 func (s *Store) pebbleOptions() *pebble.Options {
-	log := pebbleLog{s.dir, s.options.Log}
+	log := pebbleLog{s.dir, s.options.Log, s.options.Log.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Hour})}
 	options := &pebble.Options{
 		FS: s.files, FormatMajorVersion: pebbleFormat, Logger: log, CacheSize: 4 << 20, MemTableSize: 8 << 20,
+		// Tables that cannot be merged with a damaged one pile up, and that must not stop the writes.
+		L0StopWritesThreshold: 1 << 20,
 		EventListener: &pebble.EventListener{
 			// The read that meets the damage fails with an error of its own.
 			DataCorruption: func(pebble.DataCorruptionInfo) {},
 		},
 	}
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	options.Experimental.SpanPolicyFunc = endOfTable
 	options.EnsureDefaults()
 	return options
 }
 
+// isDamage tells bytes that are wrong from a disk that fails for now.
+func isDamage(err error) bool {
+	return pebble.IsCorruptionError(err) || errors.Is(err, pebble.ErrNotFound) || errors.Is(err, errChecksum) || errors.Is(err, errMalformed)
+}
+
+// use runs work unless the database is closed.
+func (s *Store) use(work func() error) error {
+	s.using.RLock()
+	defer s.using.RUnlock()
+	if s.closed {
+		return errAbandoned
+	}
+	return work()
+}
+
+// useUnlessStuck is use for work that writes.
+func (s *Store) useUnlessStuck(work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- s.use(work) }()
+	return s.unlessStuck(s.closing, done)
+}
+
 func (s *Store) explain(err error) error {
-	if pebble.IsCorruptionError(err) {
+	if isDamage(err) {
 		return fmt.Errorf("the data folder %s %w: %w; restore it from a backup, or start over with `walfeed drop`", s.dir, ErrDamaged, err)
 	}
 	return fmt.Errorf("the data folder %s: %w", s.dir, err)
@@ -143,7 +178,13 @@ func (s *Store) Close() error {
 	closed := make(chan error, 1)
 	go func() {
 		s.workers.Wait()
-		closed <- s.db.Close()
+		s.using.Lock()
+		defer s.using.Unlock()
+		var err error
+		if !s.closed {
+			s.closed, err = true, s.db.Close()
+		}
+		closed <- err
 	}()
 	return s.unlessStuck(s.closing, closed)
 }
@@ -177,14 +218,17 @@ func nameKey(prefix byte, name string) []byte { return append([]byte{prefix}, na
 func (s *Store) scan(prefix byte, start string) (map[string][]byte, error) {
 	lower := nameKey(prefix, start)
 	entries := map[string][]byte{}
-	iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: []byte{prefix + 1}})
+	err := s.use(func() error {
+		iterator, err := s.db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: []byte{prefix + 1}})
+		if err != nil {
+			return err
+		}
+		for iterator.First(); iterator.Valid() && bytes.HasPrefix(iterator.Key(), lower); iterator.Next() {
+			entries[string(iterator.Key()[1:])] = append([]byte{}, iterator.Value()...)
+		}
+		return iterator.Close()
+	})
 	if err != nil {
-		return nil, s.explain(err)
-	}
-	for iterator.First(); iterator.Valid() && bytes.HasPrefix(iterator.Key(), lower); iterator.Next() {
-		entries[string(iterator.Key()[1:])] = bytes.Clone(iterator.Value())
-	}
-	if err := iterator.Close(); err != nil {
 		return nil, s.explain(err)
 	}
 	return entries, nil
@@ -207,11 +251,11 @@ const (
 
 // PutRecords writes records atomically. A nil value deletes one.
 func (s *Store) PutRecords(records map[string][]byte, durability Durability) error {
-	batch := s.db.NewBatch()
-	putAll(batch, prefixRecord, records)
-	committed := make(chan error, 1)
-	go func() { committed <- s.commit(batch, durability) }()
-	return s.unlessStuck(s.closing, committed)
+	return s.useUnlessStuck(func() error {
+		batch := s.db.NewBatch()
+		putAll(batch, prefixRecord, records)
+		return s.commit(batch, durability)
+	})
 }
 
 // putAll adds entries to a batch, which cannot fail as the batch has no index.
@@ -235,12 +279,14 @@ func (s *Store) commit(batch *pebble.Batch, durability Durability) error {
 type pebbleLog struct {
 	dir string
 	log zerolog.Logger
+	// seldom is for work that Pebble tries again and again.
+	seldom zerolog.Logger
 }
 
 func (l pebbleLog) Infof(format string, args ...any) { l.log.Trace().Msgf(format, args...) }
 
 func (l pebbleLog) Errorf(format string, args ...any) {
-	l.log.Warn().Msgf("the data folder %s: %s", l.dir, fmt.Sprintf(format, args...))
+	l.seldom.Warn().Msgf("the data folder %s: %s", l.dir, fmt.Sprintf(format, args...))
 }
 
 // Fatalf must not return: Pebble no longer knows what is on the disk.

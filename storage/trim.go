@@ -2,9 +2,6 @@ package storage
 
 import (
 	"cmp"
-	"slices"
-
-	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/walfeed/walfeed/internal/feed"
 	"github.com/walfeed/walfeed/internal/pg"
@@ -52,28 +49,36 @@ func (s *Store) Overfull() bool { return s.shared.bytes.Load() > s.options.Retai
 
 // trim deletes the oldest blocks that nobody holds. It goes a little below the limit, so that it runs seldom.
 func (s *Store) trim() error {
-	defer s.reclaim()
 	if !s.Overfull() {
 		return nil
 	}
 	_, held := s.Slowest()
-	if s.shared.stuckAt.Store(0); held < s.writer.summary.last {
-		s.shared.stuckAt.Store(uint64(held))
-	}
+	var stuckAt pg.LSN
 	excess := s.writer.summary.bytes - (s.options.Retain - s.options.Retain/16)
 	var blocks []feed.BlockID
 	var freed, entries int64
 	start := s.Start()
 	err := s.walkIndex(start, func(entry *indexEntry) bool {
-		if entry.last > held || freed >= excess {
+		if freed >= excess {
+			return false
+		}
+		if entry.last > held {
+			stuckAt = held
 			return false
 		}
 		blocks = append(append(blocks, entry.block), entry.spilled...)
 		start, freed, entries = entry.last, freed+entry.bytes, entries+1
 		return true
 	})
-	if err != nil || entries == 0 || !s.moveStart(start) {
-		return err
+	if err != nil {
+		return s.explain(err)
+	}
+	if entries > 0 && !s.moveStart(start) {
+		s.shared.stuckAt.Store(0)
+		return nil
+	}
+	if s.shared.stuckAt.Store(uint64(stuckAt)); entries == 0 {
+		return nil
 	}
 	s.resize(-freed, -entries)
 	s.writer.summary.start = start
@@ -94,45 +99,6 @@ func (s *Store) moveStart(start pg.LSN) bool {
 	}
 	h.start.Store(uint64(start))
 	return true
-}
-
-// deleteBlocks uses one range for each run of ids, which lets Pebble drop whole tables unread.
-func (s *Store) deleteBlocks(batch *pebble.Batch, ids []feed.BlockID, bytes int64) {
-	if len(ids) == 0 {
-		return
-	}
-	slices.Sort(ids)
-	w := &s.writer
-	w.deleted = [2]feed.BlockID{min(ids[0], cmp.Or(w.deleted[0], ids[0])), max(ids[len(ids)-1], w.deleted[1])}
-	w.deletedBytes += bytes
-	for len(ids) > 0 {
-		run := 1
-		for run < len(ids) && ids[run] == ids[run-1]+1 {
-			run++
-		}
-		_ = batch.DeleteRange(numberKey(prefixBlock, ids[0]), numberKey(prefixBlock, ids[run-1]+1), nil)
-		ids = ids[run:]
-	}
-}
-
-// reclaim asks for the space of the deleted blocks, which Pebble would otherwise keep for as long as little is written.
-func (s *Store) reclaim() {
-	const worthwhile = 4 << 20
-	w := &s.writer
-	if w.deletedBytes >= min(worthwhile, s.options.Retain/16+1) {
-		select {
-		case w.toCompact <- w.deleted:
-			w.deleted, w.deletedBytes = [2]feed.BlockID{}, 0
-		default:
-		}
-	}
-}
-
-func (s *Store) compact(span [2]feed.BlockID) {
-	err := s.db.Compact(s.closing, numberKey(prefixBlock, span[0]), numberKey(prefixBlock, span[1]+1), false)
-	if err != nil && s.closing.Err() == nil {
-		s.options.Log.Warn().Msgf("the space of the trimmed feed cannot be claimed back: %v", s.explain(err))
-	}
 }
 
 // CanTrim reports whether a checkpoint might make an overfull feed smaller, as the holds have moved since the last try.

@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/walfeed/walfeed/internal/feed"
 	"github.com/walfeed/walfeed/internal/pg"
@@ -17,6 +18,8 @@ import (
 const (
 	packQueue  = 16
 	writeQueue = 64
+	// queueBytes bounds both queues together, because one large row makes a large block.
+	queueBytes = 24 << 20
 	// Blocks are written once, as a table that Pebble ingests, when there are tableSize bytes of them.
 	// At a checkpoint smallestTable is enough, and fewer go through Pebble's log.
 	tableSize     = 8 << 20
@@ -29,6 +32,8 @@ type job struct {
 	data       []byte
 	entry      *indexEntry
 	checkpoint *checkpoint
+	// weight is its share of queueBytes.
+	weight int64
 }
 
 type checkpoint struct {
@@ -42,23 +47,27 @@ type checkpoint struct {
 // writer is the state of the goroutine that writes.
 type writer struct {
 	toPack, toWrite chan job
+	room            *semaphore.Weighted
 	summary         summary
 	pending         []job
 	pendingBytes    int
 	index           []*indexEntry
 	// failure is sticky: after a lost block no checkpoint may succeed.
 	failure error
-	// deleted is the span of blocks whose space has not been claimed back yet.
-	deleted      [2]feed.BlockID
+	// deleted has the blocks whose space has not been claimed back yet.
+	deleted      []span
 	deletedBytes int64
-	toCompact    chan [2]feed.BlockID
+	toCompact    chan []span
 }
 
 var errAbandoned = errors.New("the data folder is being closed")
 
 func (s *Store) startWorkers() {
 	w := &s.writer
-	w.toPack, w.toWrite, w.toCompact = make(chan job, packQueue), make(chan job, writeQueue), make(chan [2]feed.BlockID, 1)
+	w.toPack, w.toWrite, w.toCompact = make(chan job, packQueue), make(chan job, writeQueue), make(chan []span, 1)
+	w.room = semaphore.NewWeighted(queueBytes)
+	w.toCompact <- w.deleted
+	w.deleted = nil
 	var p packer
 	consume(s, w.toPack, func(j job) {
 		if j.checkpoint == nil {
@@ -86,7 +95,11 @@ func consume[T any](s *Store, queue <-chan T, handle func(T)) {
 	})
 }
 
-func (s *Store) enqueue(j job) { s.send(s.writer.toPack, j) }
+func (s *Store) enqueue(j job) {
+	if j.weight = min(int64(cap(j.data)), queueBytes); s.writer.room.Acquire(s.closing, j.weight) == nil {
+		s.send(s.writer.toPack, j)
+	}
+}
 
 func (s *Store) send(queue chan<- job, j job) {
 	select {
@@ -97,6 +110,7 @@ func (s *Store) send(queue chan<- job, j job) {
 
 func (s *Store) write(j job) {
 	w := &s.writer
+	defer w.room.Release(j.weight)
 	switch {
 	case w.failure != nil:
 	case j.checkpoint != nil:
@@ -140,7 +154,7 @@ func (s *Store) resize(bytes, blocks int64) {
 func (s *Store) ingest() error {
 	w := &s.writer
 	slices.SortFunc(w.pending, func(a, b job) int { return cmp.Compare(a.block, b.block) })
-	path := s.files.PathJoin(s.dir, databaseDir, "incoming")
+	path := s.files.PathJoin(s.dir, databaseDir, incomingFile)
 	file, err := s.files.Create(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return s.explain(err)
@@ -198,5 +212,9 @@ func (s *Store) writeCheckpoint(c *checkpoint) error {
 	}
 	w.index = nil
 	s.finishPending(c.last)
-	return s.trim()
+	if err := s.trim(); err != nil {
+		return err
+	}
+	s.reclaim()
+	return nil
 }
