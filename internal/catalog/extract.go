@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/walfeed/walfeed/internal/heap"
+	"github.com/walfeed/walfeed/internal/jsontext"
+	"github.com/walfeed/walfeed/internal/wal"
 	"github.com/walfeed/walfeed/internal/wire"
 )
 
@@ -44,8 +46,29 @@ func newExtractor(dialect *Dialect, table *systemTable) (extractor, error) {
 	return e, nil
 }
 
+// ignoredTuple stands in the lower layer for the row of a system attribute. Each table has six, and none ever matters.
+var ignoredTuple = make([]byte, wal.LoggedHeader)
+
+func isIgnored(logged []byte) bool { return bytes.Equal(logged, ignoredTuple) }
+
+// worthKeeping returns a copy of a logged tuple, or ignoredTuple.
+func (c *Catalog) worthKeeping(k kind, logged []byte) []byte {
+	if k == kindAttribute {
+		e := &c.extractor[k]
+		number := e.wanted[1]
+		tuple, err := heap.ParseLogged(logged)
+		if err == nil && tuple.Split(e.layouts[:number+1], e.values[:number+1]) == nil && len(e.values[number]) == 2 && int8(e.values[number][1]) < 0 {
+			return ignoredTuple
+		}
+	}
+	return slices.Clone(logged)
+}
+
 // extract turns a logged tuple into a version, without xids. It returns nil for a row that does not matter.
 func (c *Catalog) extract(k kind, logged []byte) (*version, error) {
+	if isIgnored(logged) {
+		return nil, nil
+	}
 	e := &c.extractor[k]
 	tuple, err := heap.ParseLogged(logged)
 	if err == nil {
@@ -74,6 +97,9 @@ func (c *Catalog) fieldOf(column SystemColumn, stored []byte) ([]byte, error) {
 		return nil, nil
 	case column.Type == typeName:
 		name, _, _ := bytes.Cut(stored, []byte{0})
+		if jsontext.IsPlainASCII(name) {
+			return name, nil
+		}
 		return c.UTF8(name), nil
 	case column.Length != heap.Varlena:
 		return stored, nil

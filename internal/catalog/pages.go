@@ -169,6 +169,9 @@ func dataStart(tuple []byte) (int, error) {
 
 // patched rebuilds an updated tuple, which the WAL gives without the bytes that it shares with the old one.
 func patched(old, data []byte, change *wal.RowChange) ([]byte, error) {
+	if isIgnored(old) {
+		return old, nil
+	}
 	in := wire.NewReader(data)
 	var prefix, suffix int
 	if change.SharesPrefix {

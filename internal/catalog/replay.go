@@ -48,7 +48,7 @@ func (c *Catalog) replay(k kind, record *wal.Record, op wal.HeapOp, change *wal.
 	var before, after []byte
 	switch op {
 	case wal.HeapInsert:
-		after, err = write(change.Offset, func() ([]byte, error) { return slices.Clone(block.Data), nil })
+		after, err = write(change.Offset, func() ([]byte, error) { return c.worthKeeping(k, block.Data), nil })
 	case wal.HeapDelete:
 		before, err = p.get(change.Offset)
 	case wal.HeapUpdate:
@@ -62,10 +62,10 @@ func (c *Catalog) replay(k kind, record *wal.Record, op wal.HeapOp, change *wal.
 		}
 		return err
 	case wal.HeapMultiInsert:
-		data := slices.Clone(block.Data)
+		data := block.Data
 		next := func() (tuple []byte, err error) {
 			tuple, data, err = wal.NextInserted(data)
-			return tuple, err
+			return c.worthKeeping(k, tuple), err
 		}
 		for i := 0; i < change.Count && err == nil; i++ {
 			if after, err = write(change.OffsetOf(i), next); err == nil {

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"encoding/binary"
 	"math"
 
 	"github.com/walfeed/walfeed/internal/heap"
@@ -10,7 +9,7 @@ import (
 )
 
 // kind is one of the system catalogs that decoding depends on. The numbers are stored.
-type kind uint8
+type kind uint16
 
 const (
 	kindClass kind = iota
@@ -72,9 +71,11 @@ func parseRow(k kind, encoded []byte) row {
 }
 
 func (f *fields) fixed() uint32 {
-	var value [4]byte
-	copy(value[:], f.in.Bytes())
-	return binary.LittleEndian.Uint32(value[:])
+	var value uint32
+	for i, b := range f.in.Bytes() {
+		value |= uint32(b) << (8 * i)
+	}
+	return value
 }
 
 func (f *fields) oid() pg.OID  { return pg.OID(f.fixed()) }
@@ -88,7 +89,7 @@ func (f *fields) layout() heap.Layout {
 	return heap.Layout{Len: f.int16(), Align: heap.AlignOf(f.char())}
 }
 
-// key is a row's natural key.
+// key is a row's natural key. It and link have no padding, so maps hash them in one step.
 type key struct {
 	kind   kind
 	number int16
@@ -102,7 +103,7 @@ type link struct {
 	tablespace, oid pg.OID
 }
 
-type linkKind uint8
+type linkKind uint32
 
 const (
 	linkFile linkKind = iota + 1
