@@ -268,6 +268,23 @@ func TestCopyAcrossAStalledCommit(t *testing.T) {
 	wantCopies(t, wantReplica(t, f, f.Out, "public.a"), map[string]int{"public.a": 2})
 }
 
+func TestAFirstCopyDoesNotWaitForAStalledCommit(t *testing.T) {
+	s, db := stallingServer(t)
+	fillTables(t, s, db, 10, "a")
+	f := copyingFeed(t, s, db).Init()
+	release := stallCommit(t, s, db, "insert into a values (0, 0, 'stalled')")
+	s.Exec(t, db, "create table brief (id int primary key)", "insert into brief values (1)", "drop table brief")
+	fillTables(t, s, db, 10, "brief")
+	f.CatchUp("--sink", "none")
+
+	p := f.Serve()
+	awaitLines(p, f.Out, copyEnd, 2)
+	release()
+	p.Terminate()
+	f.CatchUp()
+	wantCopies(t, wantReplica(t, f, f.Out, "public.a", "public.brief"), map[string]int{"public.a": 1, "public.brief": 1})
+}
+
 func TestDDLThatACopyWaitsFor(t *testing.T) {
 	s, _ := ownServer(t)
 	for ddl, tables := range map[string][]string{
