@@ -27,7 +27,10 @@ type invocation struct {
 
 func (in *invocation) load(scope config.Scope) (*config.Config, error) {
 	cfg, err := config.Load(config.Input{Flags: in.flags, Environment: os.Environ()}, scope)
-	if err != nil {
+	// A wrong source fails alike whether it is the text or the server that shows it.
+	if errors.As(err, &config.SourceError{}) {
+		return nil, err
+	} else if err != nil {
 		return nil, usageError{err}
 	}
 	in.log = in.output.Logger(cfg.LogLevel)

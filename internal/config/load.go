@@ -77,7 +77,13 @@ func Load(input Input, scope Scope) (*Config, error) {
 	cfg.TLSCert = read(l, l.top, "tls_cert", l.parsePath)
 	cfg.LogLevel = read(l, l.top, "log_level", parseLogLevel)
 	if scope >= ScopeSource {
-		cfg.Source = read(l, l.top, "source", parseSource)
+		cfg.Source = read(l, l.top, "source", func(text string) (string, error) {
+			source, err := parseSource(text)
+			if err != nil {
+				err = SourceError{err}
+			}
+			return source, err
+		})
 		cfg.Slot = read(l, l.top, "slot", parseSlot)
 		_, cfg.SlotGiven = l.top["slot"]
 	}

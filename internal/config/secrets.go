@@ -115,6 +115,9 @@ func Redact(word string) string {
 	return word
 }
 
+// SourceError says that the connection string is malformed.
+type SourceError struct{ error }
+
 const escapeAdvice = "in a URL, write a password's @ as %40, / as %2F, ? as %3F, # as %23 and % as %25"
 
 // parseSource checks the string with pgx, whose own message quotes it and can miss the password in a malformed one.
