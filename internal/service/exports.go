@@ -138,6 +138,19 @@ func (e *exports) save(id string, cut delivery.Cut) error {
 	return store.PutRecords(changes, storage.Durable)
 }
 
+// exportedThrough returns a point past every commit that a snapshot of the epoch has shown.
+func exportedThrough(store *storage.Store, epoch string) (end pg.LSN, err error) {
+	records, err := store.Records(exportPrefix + epoch + "-")
+	for name, text := range records {
+		var cut delivery.Cut
+		if err := json.Unmarshal(text, &cut); err != nil {
+			return 0, fmt.Errorf("the data folder's record %q is damaged: %w", name, err)
+		}
+		end = max(end, cut.End)
+	}
+	return end, err
+}
+
 // lookup returns the point after which a snapshot's reader starts, and the cut, which is nil once the feed is past it.
 func (e *exports) lookup(id string) (pg.LSN, *delivery.Cut, error) {
 	store := e.follower.store

@@ -107,6 +107,9 @@ func (f *follower) prepare(ctx context.Context) error {
 	if !started {
 		return f.bootstrap(ctx, false)
 	}
+	if err := f.loadReach(); err != nil {
+		return err
+	}
 	entries, err := f.store.LastCheckpoint()
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/walfeed/walfeed/internal/delivery"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/source"
 	"github.com/walfeed/walfeed/storage"
@@ -20,6 +21,20 @@ func lostHistory(format string, args ...any) error {
 // lostWAL is the error for WAL that has not been decoded and is gone.
 func (f *follower) lostWAL(cause string) error {
 	return lostHistory("%s, so the changes after %s and up to the server's position, %s, cannot be had", cause, f.decoded(), pg.LSN(f.server.Load()))
+}
+
+// loadReach recalls how far sinks and exported snapshots have come, which after a kill may be past the checkpoint.
+func (f *follower) loadReach() error {
+	epoch := f.identity.Load().Epoch
+	reach, err := delivery.Reach(f.store, epoch)
+	if err != nil {
+		return err
+	}
+	f.reach, err = exportedThrough(f.store, epoch)
+	for _, lsn := range reach {
+		f.reach = max(f.reach, lsn)
+	}
+	return err
 }
 
 // connect finds the primary, and makes sure that it goes on from what has been decoded and has the slot.

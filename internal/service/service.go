@@ -82,6 +82,9 @@ func (f *follower) verifyStarted(ctx context.Context) error {
 	p := new(progress)
 	p.Position = f.store.Through()
 	f.progress.Store(p)
+	if err := f.loadReach(); err != nil {
+		return err
+	}
 	l, err := f.connect(ctx)
 	if err != nil {
 		return err
@@ -146,13 +149,6 @@ func (s *Service) goLive() (*live, error) {
 	token, err := loadToken(s.cfg.DataDir)
 	if err != nil {
 		return nil, err
-	}
-	reach, err := delivery.Reach(f.store, id.Epoch)
-	if err != nil {
-		return nil, err
-	}
-	for _, lsn := range reach {
-		f.reach = max(f.reach, lsn)
 	}
 	l := &live{store: f.store, token: token, exports: newExports(f)}
 	l.fleet, err = newFleet(s.cfg, &delivery.Setting{Store: f.store, Source: f, Identity: id.forSinks(), Epoch: id.Epoch, Tables: s.cfg.Tables, Log: s.log})
