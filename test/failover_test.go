@@ -150,6 +150,26 @@ func TestInitRightAfterAFailover(t *testing.T) {
 	wantSummaries(t, f.Events(), inserts(1)...)
 }
 
+func TestFailoverDuringACopy(t *testing.T) {
+	primary, db := ownServer(t, smallSegments, keepsWAL)
+	fillTables(t, primary, db, 500, "public.a", "public.b")
+	standby := primary.Standby(t)
+	f := copyingFeed(t, primary, db)
+	f.Source = sourceOf(primary, standby)
+	f.Init()
+	holdOpen(t, primary, db, "lock table b; delete from b")
+	p := f.Start()
+	awaitLockWait(t, primary, db)
+	primary.Exec(t, db, "update a set n = 1 where id < 100")
+	failOver(t, f, standby)
+	stop := keepChanging(t, standby, db, "public.a", "public.b")
+	awaitLines(p, f.Out, copyEnd, 2)
+	stop()
+	p.Terminate()
+	f.CatchUp()
+	wantReplica(t, f, f.Out, "public.a", "public.b")
+}
+
 func forkOf(t *testing.T, s *pgtest.Server) string {
 	t.Helper()
 	history, err := os.ReadFile(filepath.Join(s.DataDir, "pg_wal", "00000002.history"))

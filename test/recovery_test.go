@@ -22,11 +22,14 @@ import (
 
 func TestKillDuringInit(t *testing.T) {
 	s, db := ownServer(t)
+	gauge := newFaultFeed(t, s)
+	p := gauge.Spawn("init")
 	began := time.Now()
-	newFaultFeed(t, s).Init().Spawn("drop", "--yes").Succeeds()
-	// The moments are spread over what an init takes on this machine, and a little more.
+	p.Succeeds()
+	// The moments are spread over what an init takes on this machine.
 	const moments = 18
-	span := time.Since(began) * 3 / 4
+	span := time.Since(began)
+	gauge.Spawn("drop", "--yes").Succeeds()
 	for moment := range moments {
 		f := rig.New(t, s, db)
 		for _, signal := range []syscall.Signal{[]syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM}[moment%3], syscall.SIGKILL} {
@@ -35,6 +38,7 @@ func TestKillDuringInit(t *testing.T) {
 			if p.Signal(signal); p.ExitCode() > 0 && signal == syscall.SIGKILL {
 				t.Fatal(p)
 			}
+			t.Logf("%v after %d lines of its log, with %s slots", signal, strings.Count(p.Log(), "\n"), slotCount(t, s))
 		}
 		f.Init()
 		commitRows(t, s, moment)
