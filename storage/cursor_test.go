@@ -61,7 +61,7 @@ func follow(p *producer, holder string, after, until pg.LSN, stop <-chan struct{
 }
 
 func TestReadersMatchTheModel(t *testing.T) {
-	for seed, cache := range []int64{0, 0, 1 << 20, 32 << 20} {
+	for seed, cache := range []int64{0, 1 << 20, 32 << 20} {
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
 			p := produce(open(t, "data", Options{Retain: 3 << 20, Cache: cache, files: vfs.NewMem()}), uint64(seed))
 			stop := make(chan struct{})

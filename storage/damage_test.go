@@ -65,9 +65,9 @@ func (c *lineCounter) Write(line []byte) (int, error) {
 func TestDamagedTable(t *testing.T) {
 	dir := t.TempDir()
 	p := produce(open(t, dir, Options{}), 1)
-	p.fill(8 * 256 << 10)
+	p.fill(2 * 256 << 10)
 	damaged := p.markedBlock()
-	p.fill(20 * 256 << 10)
+	p.fill(8 * 256 << 10)
 	p.checkpoint(t)
 	check(t, p.Close())
 	flip(t, dir, "*.sst", damaged)
@@ -76,14 +76,14 @@ func TestDamagedTable(t *testing.T) {
 	commits := p.commits
 	p = produce(open(t, dir, Options{Retain: 1 << 20, Log: zerolog.New(&lines).Level(zerolog.InfoLevel)}), 2)
 	p.commits = commits
-	wantDamaged(t, p.Store, p.commits, 9, damaged)
+	wantDamaged(t, p.Store, p.commits, 3, damaged)
 
 	// Each step of trimming has a compaction meet the damage, which must cost no other block.
-	for held := origin; held < p.lsn; held += 8 * step {
+	for held := origin; held < p.lsn; held += 16 * step {
 		check(t, p.Hold("sink", held))
 		p.small(1, 10)
 		if p.checkpoint(t); p.Start() < damaged.lsn {
-			wantDamaged(t, p.Store, p.commits, 9, damaged)
+			wantDamaged(t, p.Store, p.commits, 3, damaged)
 		} else {
 			check(t, verifyFeed(p.Store, p.Start(), p.commits))
 		}

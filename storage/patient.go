@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"os"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -49,6 +50,12 @@ func (p *patientFS) openFile(open func() (vfs.File, error)) (vfs.File, error) {
 }
 
 func (p *patientFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	// Pebble names a new manifest in a marker without syncing the folder in between, so power loss could keep the marker alone.
+	if strings.HasPrefix(p.PathBase(name), "marker.") {
+		if err := syncDir(p.FS, p.PathDir(name)); err != nil {
+			return nil, err
+		}
+	}
 	return p.openFile(func() (vfs.File, error) { return p.FS.Create(name, category) })
 }
 
