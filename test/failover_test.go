@@ -133,15 +133,16 @@ func TestTwoFailoversWithOnlyWALKeepSize(t *testing.T) {
 	})
 }
 
-// A new folder starts at the redo pointer, which stays on the old timeline until the new primary's first checkpoint ends.
+// With an adopted slot, init starts at the last redo pointer, which is on the old timeline until a checkpoint has ended.
 func TestInitRightAfterAFailover(t *testing.T) {
 	primary, _ := ownServer(t, smallSegments, keepsWAL)
 	f := newFaultFeed(t, primary)
 	standby := primary.Standby(t, pgtest.Setting("checkpoint_timeout", "1h"))
+	standby.Exec(t, f.DB, "select pg_create_physical_replication_slot('"+f.Slot+"', true)")
 	commitBulk(t, primary, 1)
 	failOver(t, f, standby)
 	f.Source = sourceOf(standby)
-	f.Init()
+	f.Spawn("init", "--adopt-slot").Succeeds()
 	if timeline := standby.Value(t, f.DB, "select timeline_id from pg_control_checkpoint()"); timeline != "1" {
 		t.Fatalf("the last checkpoint is already on timeline %s", timeline)
 	}
