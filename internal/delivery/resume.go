@@ -47,7 +47,7 @@ func (a *attempt) resume(ctx context.Context) (pg.LSN, error) {
 	a.committed = found
 	if f := l.Finishing; f != nil && f.Copy == found.Copy {
 		l.set(f.OID, f.State)
-		saved.Copy = f.Copy
+		saved.Copy, l.Position.Copy = f.Copy, f.Copy
 	}
 	l.Finishing = nil
 
@@ -119,7 +119,10 @@ func (a *attempt) moveLedger(from, to pg.LSN) error {
 			return err
 		}
 		if a.gate.pass(events); len(events) == 0 && !reader.Done() {
-			// After a crash the sink may be ahead of the feed.
+			// After a crash the sink may be ahead of the feed, which may need room to catch up.
+			if err := a.passOver(reader.Through()); err != nil {
+				return err
+			}
 			select {
 			case <-a.Store.Beyond(reader.Through()):
 			case <-a.stopping:
@@ -127,6 +130,20 @@ func (a *attempt) moveLedger(from, to pg.LSN) error {
 			}
 		}
 	}
+	return nil
+}
+
+// passOver lets go of the feed up to a point that the ledger has been brought to.
+func (a *attempt) passOver(through pg.LSN) error {
+	l := a.ledger
+	if through <= l.Position.LSN || l.Position.IsZero() {
+		return nil
+	}
+	l.Position.LSN = through
+	if err := l.save(storage.Eventual); err != nil {
+		return err
+	}
+	_ = a.hold(through) // reading reports a feed that is gone
 	return nil
 }
 

@@ -160,6 +160,11 @@ func (r *Runner) Run(ctx context.Context, goal Goal) error {
 		case isFinal(err):
 			return r.stop(a, err)
 		}
+		if at := r.Status(0).Position; r.config.Detach && at != 0 {
+			if err := r.hold(at); err != nil {
+				return r.stop(a, err)
+			}
+		}
 		if a.progressed {
 			backoff = shortestBackoff
 		}
