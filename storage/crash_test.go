@@ -177,8 +177,32 @@ func (h *history) work(files vfs.FS) {
 	check(t, p.Close())
 }
 
+// crashableDisk keeps a crash apart from the calls in which MemFS takes its read lock twice, and would deadlock.
+type crashableDisk struct {
+	*vfs.MemFS
+	mutex sync.Mutex
+}
+
+func (d *crashableDisk) Link(oldName, newName string) error {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.MemFS.Link(oldName, newName)
+}
+
+func (d *crashableDisk) ReuseForWrite(oldName, newName string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.MemFS.ReuseForWrite(oldName, newName, category)
+}
+
+func (d *crashableDisk) crash(surviving int, seed uint64) vfs.FS {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: surviving, RNG: rand.New(rand.NewPCG(seed, 0))})
+}
+
 func TestCrashAtEveryWrite(t *testing.T) {
-	h, disk := &history{t: t, states: []state{{}}}, vfs.NewCrashableMem()
+	h, disk := &history{t: t, states: []state{{}}}, &crashableDisk{MemFS: vfs.NewCrashableMem()}
 	var crashing sync.Mutex
 	var crashes uint64
 	crash := func(op errorfs.Op) error {
@@ -193,8 +217,7 @@ func TestCrashAtEveryWrite(t *testing.T) {
 			h.mutex.Lock()
 			acknowledged := h.acknowledged
 			h.mutex.Unlock()
-			left := disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: surviving, RNG: rand.New(rand.NewPCG(crashes, 0))})
-			if err := h.verify(left, acknowledged); err != nil {
+			if err := h.verify(disk.crash(surviving, crashes), acknowledged); err != nil {
 				t.Errorf("crash %d, before %+v, with %d%% of unsynced data: %v", crashes, op, surviving, err)
 			}
 		}
