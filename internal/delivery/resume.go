@@ -7,6 +7,7 @@ import (
 
 	"github.com/walfeed/walfeed/internal/config"
 	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/status"
 	"github.com/walfeed/walfeed/sinks"
 	"github.com/walfeed/walfeed/storage"
 )
@@ -28,6 +29,7 @@ func (a *attempt) enrol(ctx context.Context) (err error) {
 		a.Store.Release(a.config.Name)
 		return err
 	}
+	a.update(func(s *status.Sink) { s.Position, a.reached = l.Begin, l.Begin })
 	_ = a.hold(l.Begin) // a start that is gone does not matter if the destination has a position
 	return l.save(storage.Eventual)
 }

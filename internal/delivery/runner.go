@@ -97,10 +97,10 @@ func (r *Runner) Reload() error {
 		return err
 	}
 	lsn, needed := l.resumeAt()
+	r.update(func(s *status.Sink) { s.State, s.Position, s.StoppedAt, r.reached = status.SinkStarting, lsn, 0, lsn })
 	if !l.exists {
 		lsn = r.Store.Start()
 	}
-	r.update(func(s *status.Sink) { s.State, s.Position, s.StoppedAt, r.reached = status.SinkStarting, lsn, 0, lsn })
 	if !needed || r.hold(lsn) != nil { // running reports a position that is gone
 		r.Store.Release(r.config.Name)
 	}
