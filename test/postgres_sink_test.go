@@ -68,15 +68,6 @@ func readContents(ctx context.Context, s *pgtest.Server, db string) ([]string, e
 	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
 
-func databaseContents(tb testing.TB, s *pgtest.Server, db string) []string {
-	tb.Helper()
-	lines, err := readContents(tb.Context(), s, db)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	return lines
-}
-
 // difference describes how the target differs from the source, or returns nil.
 func (m *mirror) difference() error {
 	want, err := readContents(m.tb.Context(), m.Server, m.DB)
