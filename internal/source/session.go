@@ -53,9 +53,18 @@ func (s *Session) Query(ctx context.Context, statements ...string) ([][][]string
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	results, err := s.conn.Exec(ctx, strings.Join(statements, ";")).ReadAll()
+	results, err := Query(ctx, s.conn, statements...)
 	if err != nil {
 		return nil, fmt.Errorf("a query on %s failed: %w", s.Host, err)
+	}
+	return results, nil
+}
+
+// Query is [Session.Query] on a plain connection.
+func Query(ctx context.Context, conn *pgconn.PgConn, statements ...string) ([][][]string, error) {
+	results, err := conn.Exec(ctx, strings.Join(statements, ";\n")).ReadAll()
+	if err != nil {
+		return nil, err
 	}
 	texts := make([][][]string, len(results))
 	for i, result := range results {

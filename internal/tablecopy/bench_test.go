@@ -9,6 +9,7 @@ import (
 
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/pgtest"
+	"github.com/walfeed/walfeed/internal/source"
 )
 
 func (l *lab) discard(o Options, tables []pg.OID) {
@@ -51,7 +52,7 @@ func BenchmarkThousandTables(b *testing.B) {
 	l := newLab(b, pgtest.Newest())
 	l.exec(`do $$ begin for n in 1..1000 loop
 		execute format('create table t%s (id int primary key, note text); insert into t%1$s values (1, ''a'')', n); commit; end loop; end $$`)
-	results, err := query(b.Context(), l.reference(), "select oid from pg_class c where "+isOrdinary)
+	results, err := source.Query(b.Context(), l.reference(), "select oid from pg_class c where "+isOrdinary)
 	l.check(err)
 	var tables []pg.OID
 	for _, row := range results[0] {

@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/walfeed/walfeed/internal/source"
 	"github.com/walfeed/walfeed/sinks"
 )
 
 // conclude checks that the rows were printed by the snapshot's types. The server prints labels and fields
 // as they are now, and the table's lock does not keep them from changing.
-func (s *session) conclude(ctx context.Context, src *source) error {
+func (s *session) conclude(ctx context.Context, src *frozen) error {
 	if !slices.ContainsFunc(src.table.Types, func(t sinks.Type) bool { return t.Kind == sinks.TypeEnum || t.Kind == sinks.TypeComposite }) {
 		return nil
 	}
@@ -18,17 +19,17 @@ func (s *session) conclude(ctx context.Context, src *source) error {
 	if s.conn.TxStatus() != 'I' {
 		opening = []string{"rollback", begin}
 	}
-	if _, err := query(ctx, s.conn, opening...); err != nil {
+	if _, err := source.Query(ctx, s.conn, opening...); err != nil {
 		return err
 	}
-	now, err := s.shapes.Read(func(statements ...string) ([][][]string, error) { return query(ctx, s.conn, statements...) }, src.table.OID)
+	now, err := s.shapes.Read(func(statements ...string) ([][][]string, error) { return source.Query(ctx, s.conn, statements...) }, src.table.OID)
 	if err != nil || now == nil {
 		return err
 	}
 	for _, before := range src.table.Types {
 		i := slices.IndexFunc(now.Table.Types, func(t sinks.Type) bool { return t.OID == before.OID })
 		if i >= 0 && !printsAlike(&before, &now.Table.Types[i]) {
-			return fmt.Errorf("its type %s.%s was altered meanwhile", identifier(before.Schema), identifier(before.Name))
+			return fmt.Errorf("its type %s.%s was altered meanwhile", source.QuoteName(before.Schema), source.QuoteName(before.Name))
 		}
 	}
 	return nil

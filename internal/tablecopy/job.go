@@ -19,7 +19,7 @@ type job struct {
 	taken  bool
 	ctx    context.Context
 	cancel context.CancelFunc
-	source *source
+	source *frozen
 	err    error
 
 	// Of its ranges, some have been claimed by a session, and some of those delivered whole.

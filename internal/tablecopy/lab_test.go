@@ -14,6 +14,7 @@ import (
 	"github.com/walfeed/walfeed/internal/catalog"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/pgtest"
+	"github.com/walfeed/walfeed/internal/source"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(closingServers{m}) }
@@ -80,7 +81,7 @@ func (l *lab) reference() *pgconn.PgConn {
 	conn, err := l.connect(l.Context())
 	l.check(err)
 	l.Cleanup(func() { _ = conn.Close(context.Background()) })
-	_, err = query(l.Context(), conn, "set application_name = reference")
+	_, err = source.Query(l.Context(), conn, "set application_name = reference")
 	l.check(err)
 	return conn
 }
@@ -88,7 +89,9 @@ func (l *lab) reference() *pgconn.PgConn {
 func (l *lab) options(connections int) Options {
 	conn := l.reference()
 	defer func() { _ = conn.Close(l.Context()) }()
-	dialect, err := catalog.ReadDialect(func(statements ...string) ([][][]string, error) { return query(l.Context(), conn, statements...) })
+	dialect, err := catalog.ReadDialect(func(statements ...string) ([][][]string, error) {
+		return source.Query(l.Context(), conn, statements...)
+	})
 	l.check(err)
 	return Options{Connect: l.connect, Dialect: dialect, Connections: connections}
 }

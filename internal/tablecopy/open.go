@@ -8,6 +8,7 @@ import (
 
 	"github.com/walfeed/walfeed/internal/catalog"
 	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/source"
 	"github.com/walfeed/walfeed/sinks"
 )
 
@@ -23,8 +24,8 @@ const (
 		(extract(epoch from clock_timestamp() - '2000-01-01Z') * 1000000)::int8`
 )
 
-// source is a table under a snapshot. It does not change once other sessions see it.
-type source struct {
+// frozen is a table under a snapshot. It does not change once other sessions see it.
+type frozen struct {
 	snapshot pg.Snapshot
 	lsn      pg.LSN
 	time     pg.Timestamp
@@ -42,16 +43,16 @@ type source struct {
 	exported    string
 }
 
-func newSource(moment []string) (*source, error) {
+func newFrozen(moment []string) (*frozen, error) {
 	snapshot, snapshotErr := pg.ParseSnapshot(moment[0])
 	lsn, lsnErr := pg.ParseLSN(moment[1])
-	return &source{snapshot: snapshot, lsn: lsn, time: pg.Timestamp(integer(moment[2])), ranges: 1}, errors.Join(snapshotErr, lsnErr)
+	return &frozen{snapshot: snapshot, lsn: lsn, time: pg.Timestamp(integer(moment[2])), ranges: 1}, errors.Join(snapshotErr, lsnErr)
 }
 
 var errMoved = errors.New("it or its schema was renamed or replaced meanwhile")
 
 // open locks a table and takes a snapshot, in a transaction that it leaves open. name is the last one known, if any.
-func (s *session) open(ctx context.Context, oid pg.OID, name string, wait bool) (*source, error) {
+func (s *session) open(ctx context.Context, oid pg.OID, name string, wait bool) (*frozen, error) {
 	for range maxAttempts {
 		if name != "" {
 			src, err := s.lock(ctx, oid, name, wait)
@@ -59,7 +60,7 @@ func (s *session) open(ctx context.Context, oid pg.OID, name string, wait bool) 
 			if !errors.Is(err, errMoved) && !slices.Contains(stale, errorCode(err)) {
 				return src, err
 			}
-			if _, rollbackErr := query(ctx, s.conn, "rollback"); rollbackErr != nil {
+			if _, rollbackErr := source.Query(ctx, s.conn, "rollback"); rollbackErr != nil {
 				return nil, rollbackErr
 			}
 			if errorCode(err) == codeNoPrivilege {
@@ -68,19 +69,19 @@ func (s *session) open(ctx context.Context, oid pg.OID, name string, wait bool) 
 				}
 			}
 		}
-		results, err := query(ctx, s.conn, fmt.Sprintf("select %s, (select c.oid::regclass from pg_class c where c.oid = %d and %s)", moment, oid, isOrdinary))
+		results, err := source.Query(ctx, s.conn, fmt.Sprintf("select %s, (select c.oid::regclass from pg_class c where c.oid = %d and %s)", moment, oid, isOrdinary))
 		if err != nil {
 			return nil, err
 		}
 		if name = results[0][0][3]; name == "" {
-			return newSource(results[0][0])
+			return newFrozen(results[0][0])
 		}
 	}
 	return nil, errMoved
 }
 
 // lock is one attempt of open. Its statements ride along with the first that read the shape.
-func (s *session) lock(ctx context.Context, oid pg.OID, name string, wait bool) (*source, error) {
+func (s *session) lock(ctx context.Context, oid pg.OID, name string, wait bool) (*frozen, error) {
 	opening := []string{begin, "lock table only " + name + " in access share mode"}
 	if !wait {
 		// Indexes and TOAST tables have locks of their own.
@@ -94,9 +95,9 @@ func (s *session) lock(ctx context.Context, oid pg.OID, name string, wait bool) 
 	var facts []string
 	relation, err := s.shapes.Read(func(statements ...string) ([][][]string, error) {
 		if facts != nil {
-			return query(ctx, s.conn, statements...)
+			return source.Query(ctx, s.conn, statements...)
 		}
-		results, err := query(ctx, s.conn, append(opening, statements...)...)
+		results, err := source.Query(ctx, s.conn, append(opening, statements...)...)
 		if err != nil {
 			return nil, err
 		}
@@ -109,7 +110,7 @@ func (s *session) lock(ctx context.Context, oid pg.OID, name string, wait bool) 
 	if err != nil {
 		return nil, err
 	}
-	src, err := newSource(facts)
+	src, err := newFrozen(facts)
 	if err != nil || relation == nil {
 		return src, err
 	}
@@ -122,7 +123,7 @@ func (s *session) lock(ctx context.Context, oid pg.OID, name string, wait bool) 
 	return src, nil
 }
 
-func (s *source) divide(heapBytes, toastBytes, pageSize int64) {
+func (s *frozen) divide(heapBytes, toastBytes, pageSize int64) {
 	s.bytes = heapBytes + toastBytes
 	if blocks := heapBytes / pageSize; s.bytes > rangeBytes && blocks > 1 {
 		s.rangeBlocks = max(blocks*rangeBytes/s.bytes, 1)
@@ -131,8 +132,8 @@ func (s *source) divide(heapBytes, toastBytes, pageSize int64) {
 }
 
 // export lets other sessions join.
-func (s *session) export(ctx context.Context, src *source) error {
-	results, err := query(ctx, s.conn, "select pg_export_snapshot()")
+func (s *session) export(ctx context.Context, src *frozen) error {
+	results, err := source.Query(ctx, s.conn, "select pg_export_snapshot()")
 	if err == nil {
 		src.exported = results[0][0][0]
 	}
@@ -140,8 +141,8 @@ func (s *session) export(ctx context.Context, src *source) error {
 }
 
 // join enters the leader's snapshot. It must not queue for the lock: DDL that waits for the leader would be ahead of it.
-func (s *session) join(ctx context.Context, src *source) error {
-	_, err := query(ctx, s.conn, begin, "set transaction snapshot "+literal(src.exported),
+func (s *session) join(ctx context.Context, src *frozen) error {
+	_, err := source.Query(ctx, s.conn, begin, "set transaction snapshot "+literal(src.exported),
 		"lock table only "+src.name+" in access share mode nowait")
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walfeed/walfeed/internal/pg"
+	"github.com/walfeed/walfeed/internal/source"
 )
 
 // ErrRefused is wrapped by errors that trying again will not mend. They name the table and the remedy.
@@ -24,7 +25,7 @@ const isOrdinary = "c.relkind = 'r' and c.relpersistence = 'p' and c.relrewrite 
 
 // Probe returns an error for each of the tables that the session's role cannot copy, in their order. It locks none.
 func Probe(ctx context.Context, conn *pgconn.PgConn, tables []pg.OID) ([]error, error) {
-	results, err := query(ctx, conn, fmt.Sprintf(`
+	results, err := source.Query(ctx, conn, fmt.Sprintf(`
 		select quote_ident(current_user), quote_ident(n.nspname), quote_ident(c.relname),
 		  not has_schema_privilege(n.oid, 'usage'), not has_table_privilege(c.oid, 'select'), row_security_active(c.oid)
 		from unnest(%s) with ordinality u (oid, place) join pg_class c using (oid) join pg_namespace n on n.oid = c.relnamespace
@@ -66,7 +67,7 @@ func (s *session) explain(ctx context.Context, oid pg.OID, name string, denial e
 	if name == "" {
 		return denial
 	}
-	results, err := query(ctx, s.conn, fmt.Sprintf("select from pg_class c where c.oid = %d and c.oid::regclass::text = %s and %s", oid, literal(name), isOrdinary))
+	results, err := source.Query(ctx, s.conn, fmt.Sprintf("select from pg_class c where c.oid = %d and c.oid::regclass::text = %s and %s", oid, literal(name), isOrdinary))
 	if err == nil && len(results[0]) > 0 {
 		return denial
 	}

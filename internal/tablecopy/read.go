@@ -12,7 +12,7 @@ import (
 
 // read copies the n-th range of blocks and emits its batches, but returns the last.
 // The last range has no upper end.
-func (s *session) read(ctx context.Context, src *source, n int, emit func(*batch) error) (*batch, error) {
+func (s *session) read(ctx context.Context, src *frozen, n int, emit func(*batch) error) (*batch, error) {
 	sql := src.selection
 	if n > 0 {
 		sql += fmt.Sprintf(" and t.ctid >= '(%d,0)'", int64(n)*src.rangeBlocks)
@@ -59,7 +59,7 @@ var errMalformed = errors.New("the server's COPY data is malformed")
 
 // transcoder turns the messages of a COPY into batches of rows.
 type transcoder struct {
-	source       *source
+	source       *frozen
 	printer      *pgtext.Printer
 	emit         func(*batch) error
 	batch        *batch

@@ -5,14 +5,15 @@ import (
 	"strings"
 
 	"github.com/walfeed/walfeed/internal/pgtext"
+	"github.com/walfeed/walfeed/internal/source"
 )
 
 // selection writes the query for all of a table's rows. Its condition fails the statement, by a division by zero,
 // if the name has come to mean another table.
-func selection(s *source) string {
+func selection(s *frozen) string {
 	list := make([]string, len(s.columns))
 	for i, column := range s.columns {
-		list[i] = "t." + identifier(s.table.Columns[i].Name)
+		list[i] = "t." + source.QuoteName(s.table.Columns[i].Name)
 		if !column.Codec.ReadsBinary() {
 			list[i] = textOf(list[i], column.Type)
 		}
@@ -38,7 +39,7 @@ func withOIDs(x string, t *pgtext.Type) string {
 		var fields []string
 		for _, f := range t.Fields {
 			if f.Type != nil {
-				fields = append(fields, textOf("("+x+")."+identifier(f.Name), f.Type))
+				fields = append(fields, textOf("("+x+")."+source.QuoteName(f.Name), f.Type))
 			}
 		}
 		return "row(" + strings.Join(fields, ", ") + ")"

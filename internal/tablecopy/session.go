@@ -13,6 +13,7 @@ import (
 	"github.com/walfeed/walfeed/internal/catalog"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/pgtext"
+	"github.com/walfeed/walfeed/internal/source"
 )
 
 // closePatience bounds the wait for a server to take note that a session ends.
@@ -42,7 +43,7 @@ func openSession(ctx context.Context, o Options) (*session, error) {
 	}
 	s := &session{conn: conn, dialect: o.Dialect, printer: printer}
 	s.shapes, err = catalog.NewTableReader(func(statements ...string) ([][][]string, error) {
-		return query(ctx, conn, append(statements, planning)...)
+		return source.Query(ctx, conn, append(statements, planning)...)
 	}, o.Dialect)
 	if err != nil {
 		s.close()
@@ -67,27 +68,8 @@ func (s *session) reset(ctx context.Context) bool {
 	if s.conn.IsClosed() || s.conn.TxStatus() == 'I' {
 		return !s.conn.IsClosed()
 	}
-	_, err := query(ctx, s.conn, "rollback")
+	_, err := source.Query(ctx, s.conn, "rollback")
 	return err == nil
-}
-
-// query runs statements in one round trip, and returns the rows of each as text, in which NULL is empty.
-func query(ctx context.Context, conn *pgconn.PgConn, statements ...string) ([][][]string, error) {
-	results, err := conn.Exec(ctx, strings.Join(statements, ";\n")).ReadAll()
-	if err != nil {
-		return nil, err
-	}
-	texts := make([][][]string, len(results))
-	for i, result := range results {
-		for _, values := range result.Rows {
-			row := make([]string, len(values))
-			for k, value := range values {
-				row[k] = string(value)
-			}
-			texts[i] = append(texts[i], row)
-		}
-	}
-	return texts, nil
 }
 
 // survey finds each job's name and size. A table that was never analyzed has only a count of rows to go by.
@@ -96,7 +78,7 @@ func (s *session) survey(ctx context.Context, jobs []*job) error {
 	for i, j := range jobs {
 		oids[i] = j.oid
 	}
-	results, err := query(ctx, s.conn, fmt.Sprintf(`
+	results, err := source.Query(ctx, s.conn, fmt.Sprintf(`
 		select u.place, c.oid::regclass, greatest(%d * (c.relpages::int8 + coalesce(t.relpages, 0)),
 		  case when c.reltuples > 0 then pg_stat_get_live_tuples(c.oid)::float8 / c.reltuples * c.relpages * %[1]d
 		  else pg_stat_get_live_tuples(c.oid) * (32 + 12 * c.relnatts) end)::int8
@@ -120,8 +102,6 @@ func integer(text string) int64 {
 func oidArray(oids []pg.OID) string {
 	return "'{" + strings.ReplaceAll(strings.Trim(fmt.Sprint(oids), "[]"), " ", ",") + "}'::oid[]"
 }
-
-func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
 var literalEscapes = strings.NewReplacer(`\`, `\\`, `'`, `''`)
 

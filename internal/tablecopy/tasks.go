@@ -70,7 +70,7 @@ func (w *worker) help(j *job) error {
 }
 
 // readRanges holds back the end of its last range until the session has checked all that it read.
-func (w *worker) readRanges(j *job, s *source) error {
+func (w *worker) readRanges(j *job, s *frozen) error {
 	for n, more := w.claimRange(j); more; {
 		last, err := w.session.read(j.ctx, s, n, func(b *batch) error { return w.deliver(j, b) })
 		if err != nil {
@@ -119,7 +119,7 @@ func (r *Run) deliver(j *job, b *batch) error {
 var errNotSmall = errors.New("the table is too large to read ahead")
 
 // readSmall reads a whole table into memory.
-func (s *session) readSmall(ctx context.Context, src *source) ([]*batch, error) {
+func (s *session) readSmall(ctx context.Context, src *frozen) ([]*batch, error) {
 	if src.bytes > smallTable {
 		return nil, errNotSmall
 	}
