@@ -32,6 +32,8 @@ const (
 	// Ended transactions are kept for reuse, so that a small one allocates nothing.
 	maxSpare     = 64
 	maxSpareTail = 64 << 10
+	// A large tail lives in a buffer of a block's size, which its commit hands over instead of copying it.
+	largeTail = feed.BlockSlack * 3 / 4
 )
 
 // Buffer holds the open transactions. It is not safe for concurrent use.
@@ -77,6 +79,9 @@ func (b *Buffer) Begin(top pg.XID, lsn pg.LSN) *Txn {
 
 // Commit releases a transaction to the feed, unless it has no events. at is when it committed on this server.
 func (b *Buffer) Commit(t *Txn, commit *feed.Commit, at pg.Timestamp) {
+	if len(t.tail) >= largeTail {
+		t.spill(nil)
+	}
 	if t.size() > 0 {
 		out, block := b.store.Tail()
 		for _, shape := range t.shapes.list {

@@ -69,6 +69,7 @@ func (t *Txn) describe() *status.Transaction {
 
 func (t *Txn) reset() {
 	t.toast.clear()
+	feed.Recycle(t.tail)
 	clear(t.shapes.list)
 	*t = Txn{
 		buffer: t.buffer, tail: reusable(t.tail), shapes: shapeSet{list: t.shapes.list[:0]}, marks: reusable(t.marks),
@@ -139,6 +140,9 @@ func (t *Txn) keep(tail []byte, seq uint64) {
 	feed.SetSeq(tail[len(t.tail):], seq)
 	t.events++
 	b := t.buffer
+	if len(tail) >= largeTail && cap(tail) < feed.BlockSize {
+		tail = append(feed.NewBlock(), tail...) // once, where growing would move it many times
+	}
 	b.memory += int64(cap(tail) - cap(t.tail))
 	t.tail = tail
 	if len(tail) >= feed.BlockSize {

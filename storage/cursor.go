@@ -29,7 +29,13 @@ type cursor struct {
 	current indexEntry
 	// offset is how much of that block has been returned.
 	offset           int
-	records, spilled []byte
+	records, spilled seat
+}
+
+// seat is where a cursor keeps one block: in a buffer of its own, or in the store's memory.
+type seat struct {
+	buffer []byte
+	in     feed.BlockID
 }
 
 // Read returns a reader of the commits that end after one LSN, and at or before another.
@@ -45,6 +51,9 @@ func (c *cursor) Next() (feed.Run, error) {
 	found := sealed && len(h.recent) > 0 && h.recent[0].after <= c.after
 	if found {
 		entry = h.recent[sort.Search(len(h.recent), func(i int) bool { return h.recent[i].last > c.after })]
+	}
+	if !sealed {
+		h.enter(&c.records.in, entry.block)
 	}
 	h.Unlock()
 
@@ -79,16 +88,20 @@ func (c *cursor) Next() (feed.Run, error) {
 
 func (c *cursor) Spilled(id feed.BlockID) ([]byte, error) { return c.load(&c.spilled, id, &c.current) }
 
-// load returns a block that belongs to an entry. It may put it into the buffer, in place of the last.
-func (c *cursor) load(buffer *[]byte, id feed.BlockID, entry *indexEntry) (_ []byte, err error) {
+// load returns a block that belongs to an entry. It takes the place of the last in that seat.
+func (c *cursor) load(at *seat, id feed.BlockID, entry *indexEntry) (_ []byte, err error) {
 	s, h := c.store, &c.store.shared
 	h.Lock()
 	block, inMemory := h.unwritten[id]
 	if data, cached := h.cache[id]; cached {
 		block, inMemory = unwrittenBlock{data: data}, true
+		h.enter(&at.in, id)
+	} else {
+		h.enter(&at.in, 0)
 	}
 	h.Unlock()
 
+	buffer := &at.buffer
 	if cap(*buffer) > 4*feed.BlockSize {
 		*buffer = nil
 	}

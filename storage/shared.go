@@ -24,7 +24,9 @@ type shared struct {
 	cache      map[feed.BlockID][]byte
 	cached     []feed.BlockID
 	cacheBytes int64
-	holds      map[string]pg.LSN
+	// readers counts the cursors that are in each cached or open block. One without any is recycled when it is evicted.
+	readers map[feed.BlockID]int
+	holds   map[string]pg.LSN
 	// changed is closed when the feed grows. It exists only while someone waits.
 	changed chan struct{}
 
@@ -46,6 +48,7 @@ func (h *shared) reset(m *summary, a *appender) {
 	defer h.Unlock()
 	h.open, h.tail, h.recent, h.cached, h.cacheBytes = a.open, nil, nil, nil, 0
 	h.unwritten, h.cache, h.holds = map[feed.BlockID]unwrittenBlock{}, map[feed.BlockID][]byte{}, map[string]pg.LSN{}
+	h.readers = map[feed.BlockID]int{}
 	h.origin.Store(uint64(m.origin))
 	h.start.Store(uint64(m.start))
 	h.through.Store(uint64(m.through))
@@ -72,9 +75,24 @@ func (h *shared) add(id feed.BlockID, data []byte, cacheLimit int64) {
 	h.unwritten[id], h.cache[id], h.cached = unwrittenBlock{data: data}, data, append(h.cached, id)
 	h.cacheBytes += int64(cap(data)) + overhead
 	for h.cacheBytes > cacheLimit && len(h.cached) > 0 {
-		h.cacheBytes -= int64(cap(h.cache[h.cached[0]])) + overhead
-		delete(h.cache, h.cached[0])
+		oldest := h.cached[0]
+		h.cacheBytes -= int64(cap(h.cache[oldest])) + overhead
+		if waiting, unwritten := h.unwritten[oldest]; h.readers[oldest] == 0 && (!unwritten || waiting.packed) {
+			feed.Recycle(h.cache[oldest])
+		}
+		delete(h.cache, oldest)
+		delete(h.readers, oldest)
 		h.cached = h.cached[1:]
+	}
+}
+
+// enter notes that a cursor has left the block that it was in, if any, for another, or for none with 0.
+func (h *shared) enter(in *feed.BlockID, id feed.BlockID) {
+	if h.readers[*in] > 0 {
+		h.readers[*in]--
+	}
+	if *in = id; id != 0 {
+		h.readers[id]++
 	}
 }
 

@@ -50,6 +50,7 @@ type version struct {
 	xmin, xmax pg.XID
 	encoded    []byte
 	row        row
+	nodes      []linkNode
 }
 
 // Catalog is not safe for concurrent use.
@@ -67,7 +68,7 @@ type Catalog struct {
 
 	// The upper layer. A key's versions are in WAL order.
 	rows  map[key][]*version
-	links map[link]map[*version]struct{}
+	links links
 	txns  map[pg.XID]*Txn
 	// generation counts the commits that changed rows.
 	generation uint64
@@ -89,7 +90,7 @@ func newCatalog(dialect *Dialect, builder *snapbuild.Builder) (*Catalog, error) 
 	c := &Catalog{
 		dialect: dialect, builder: builder, printer: printer, image: make([]byte, dialect.PageSize),
 		watched: map[fileKey]kind{}, pages: map[pageKey]*page{},
-		rows: map[key][]*version{}, links: map[link]map[*version]struct{}{}, txns: map[pg.XID]*Txn{},
+		rows: map[key][]*version{}, txns: map[pg.XID]*Txn{},
 		committed: newRelationCache(), unsaved: newUnsaved(),
 	}
 	for k := range kinds {
@@ -114,7 +115,7 @@ func (c *Catalog) addVersion(v *version) {
 	k := v.row.key()
 	c.touchRow(k)
 	if c.rows[k] = append(c.rows[k], v); !c.hidden(v) {
-		c.link(v)
+		c.links.add(v)
 	}
 }
 
@@ -124,33 +125,15 @@ func (c *Catalog) hidden(v *version) bool {
 	return v.xmin != 0 && v.xmax != 0 && c.builder.Top(v.xmin) == c.builder.Top(v.xmax)
 }
 
-func (c *Catalog) link(v *version) {
-	for _, l := range v.row.links() {
-		if l.kind == 0 {
-			continue
-		}
-		if c.links[l] == nil {
-			c.links[l] = map[*version]struct{}{}
-		}
-		c.links[l][v] = struct{}{}
-	}
-}
-
 func (c *Catalog) removeVersion(k key, i int) {
 	c.touchRow(k)
 	v := c.rows[k][i]
 	if c.rows[k] = slices.Delete(c.rows[k], i, i+1); len(c.rows[k]) == 0 {
-		delete(c.rows, k)
-	}
-	c.unlink(v)
-}
-
-func (c *Catalog) unlink(v *version) {
-	for _, l := range v.row.links() {
-		if delete(c.links[l], v); len(c.links[l]) == 0 {
-			delete(c.links, l)
+		if delete(c.rows, k); !c.unsaved.rows[k] {
+			delete(c.unsaved.rows, k) // no checkpoint has seen it
 		}
 	}
+	c.links.remove(v)
 }
 
 // view is the catalog as one transaction sees it or, with top 0, as it is committed.
@@ -192,7 +175,7 @@ func get[R row](v *view, k key) R {
 // linked returns the visible rows that have a link, in no order.
 func linked[R row](v *view, l link) []R {
 	var rows []R
-	for candidate := range v.links[l] {
+	for candidate := range v.links.all(l) {
 		if v.sees(candidate) {
 			rows = append(rows, candidate.row.(R))
 		}

@@ -117,7 +117,7 @@ func (p *page) encode() []byte {
 	}
 	out := wire.AppendUvarint(wire.AppendUvarint([]byte(nil), p.since), len(p.tuples))
 	for _, tuple := range p.tuples {
-		out = wire.AppendBytes(out, tuple)
+		out = wire.AppendBytes(out, tuple.logged)
 	}
 	return out
 }
@@ -191,7 +191,7 @@ func (c *Catalog) restoreEntry(name string, value []byte) error {
 	case entryPage:
 		p := &page{since: pg.LSN(in.Uvarint())}
 		for range in.Count() {
-			p.tuples = append(p.tuples, bytes.Clone(in.Bytes()))
+			p.tuples = append(p.tuples, tuple{logged: bytes.Clone(in.Bytes())})
 		}
 		c.pages[pageKey{fileKey{pg.OID(id.Uvarint()), pg.OID(id.Uvarint())}, uint32(id.Uvarint())}] = p
 	case entryTxn:
@@ -207,7 +207,7 @@ func (c *Catalog) restoreEntry(name string, value []byte) error {
 func (t *Txn) restore(in *wire.Reader) (err error) {
 	t.generation = in.Uvarint()
 	for range in.Count() {
-		entry := logEntry{logAction(in.Uvarint()), pg.XID(in.Uvarint()), readKey(in)}
+		entry := logEntry{action: logAction(in.Uvarint()), xid: pg.XID(in.Uvarint()), key: readKey(in)}
 		if entry.action != logNoted {
 			t.log = append(t.log, entry)
 			continue

@@ -23,7 +23,7 @@ func (t *Txn) settle() {
 	walk := dependents{catalog: t.catalog}
 	for _, subject := range t.pending.take() {
 		walk.visit(subject)
-		// The links are maps, so only the subject's own place in the order is fixed.
+		// The links have no fixed order, so only the subject's own place in the order is fixed.
 		if subject.kind == kindClass && len(walk.found) > 0 {
 			slices.Sort(walk.found[1:])
 		} else {
@@ -61,7 +61,7 @@ func (d *dependents) visit(object key) {
 }
 
 func (d *dependents) follow(l link) {
-	for v := range d.catalog.links[l] {
+	for v := range d.catalog.links.all(l) {
 		d.visit(v.row.subject())
 	}
 }

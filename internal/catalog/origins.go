@@ -39,7 +39,7 @@ func (c *Catalog) AddOrigin(record *wal.Record, offset uint16) error {
 		if err := block.RestoreImage(c.image, &c.decompressor); err != nil {
 			return record.Malformed(err)
 		}
-		logged, _ = (&page{tuples: loggedTuples(c.image)}).get(offset)
+		logged, _ = slot{&page{tuples: loggedTuples(c.image)}, offset}.get()
 	}
 	var values [2][]byte
 	tuple, err := heap.ParseLogged(logged)

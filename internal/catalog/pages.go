@@ -21,22 +21,44 @@ type pageKey struct {
 type page struct {
 	// since is where the page was last logged whole.
 	since  pg.LSN
-	tuples [][]byte
+	tuples []tuple
 }
 
-func (p *page) set(offset uint16, tuple []byte) {
-	if grow := int(offset) + 1 - len(p.tuples); grow > 0 {
-		p.tuples = append(p.tuples, make([][]byte, grow)...)
-	}
-	p.tuples[offset] = tuple
+type tuple struct {
+	logged []byte
+	// extracted is what the upper layer made of it, kept for when it is updated or deleted.
+	extracted *version
 }
 
-func (p *page) get(offset uint16) ([]byte, error) {
-	if int(offset) >= len(p.tuples) || len(p.tuples[offset]) < wal.LoggedHeader {
-		return nil, fmt.Errorf("the page has no row at offset %d", offset)
-	}
-	return p.tuples[offset], nil
+// slot is a tuple's place. Its zero value is no place.
+type slot struct {
+	page   *page
+	offset uint16
 }
+
+func (s slot) set(logged []byte) {
+	p := s.page
+	if grow := int(s.offset) + 1 - len(p.tuples); grow > 0 {
+		p.tuples = append(p.tuples, make([]tuple, grow)...)
+	}
+	p.tuples[s.offset] = tuple{logged: logged}
+}
+
+func (s slot) get() ([]byte, error) {
+	if int(s.offset) >= len(s.page.tuples) || len(s.page.tuples[s.offset].logged) < wal.LoggedHeader {
+		return nil, fmt.Errorf("the page has no row at offset %d", s.offset)
+	}
+	return s.page.tuples[s.offset].logged, nil
+}
+
+func (s slot) clear() {
+	if s.page != nil {
+		s.page.tuples[s.offset] = tuple{}
+	}
+}
+
+// usualTuples is about how many rows a catalog page holds.
+const usualTuples = 64
 
 // storedHeader is the size of a tuple's header on a page. Its last five bytes open the logged form.
 const storedHeader = 23
@@ -86,6 +108,8 @@ func (c *Catalog) TakeImages(record *wal.Record) (took bool, err error) {
 				return took, record.Malformed(err)
 			}
 			p.tuples = loggedTuples(slices.Clone(c.image))
+		} else {
+			p.tuples = make([]tuple, 0, usualTuples)
 		}
 		k := pageKey{c.fileKey(block.File), block.Number}
 		c.pages[k], c.unsaved.pages[k], took = p, struct{}{}, true
@@ -93,11 +117,11 @@ func (c *Catalog) TakeImages(record *wal.Record) (took bool, err error) {
 	return took, nil
 }
 
-func loggedTuples(image []byte) [][]byte {
-	tuples := make([][]byte, heap.PageItems(image)+1)
+func loggedTuples(image []byte) []tuple {
+	tuples := make([]tuple, heap.PageItems(image)+1)
 	for offset := 1; offset < len(tuples); offset++ {
 		if stored, found := heap.PageTuple(image, uint16(offset)); found && len(stored) >= storedHeader {
-			tuples[offset] = stored[storedHeader-wal.LoggedHeader:]
+			tuples[offset].logged = stored[storedHeader-wal.LoggedHeader:]
 		}
 	}
 	return tuples
@@ -168,9 +192,10 @@ func dataStart(tuple []byte) (int, error) {
 }
 
 // patched rebuilds an updated tuple, which the WAL gives without the bytes that it shares with the old one.
-func patched(old, data []byte, change *wal.RowChange) ([]byte, error) {
-	if isIgnored(old) {
-		return old, nil
+func patched(from slot, data []byte, change *wal.RowChange) ([]byte, error) {
+	old, err := from.get()
+	if err != nil || isIgnored(old) {
+		return old, err
 	}
 	in := wire.NewReader(data)
 	var prefix, suffix int
@@ -194,7 +219,11 @@ func patched(old, data []byte, change *wal.RowChange) ([]byte, error) {
 }
 
 // overwritten applies an update in place, which logs only the attributes.
-func overwritten(old, data []byte) ([]byte, error) {
+func overwritten(at slot, data []byte) ([]byte, error) {
+	old, err := at.get()
+	if err != nil {
+		return nil, err
+	}
 	start, err := dataStart(old)
 	return slices.Concat(old[:start], data), err
 }

@@ -117,13 +117,13 @@ func (c *Catalog) ByFile(file wal.File, t *Txn) (*Relation, error) {
 		return r, nil
 	}
 	l := link{linkFile, k.tablespace, k.number}
-	if len(c.links[l]) == 0 {
+	if c.links.first(l) == nil {
 		return nil, ErrUnknownFile
 	}
 	// Catalogs change in the middle of DDL. When a transaction settles decides the order of its schema
 	// events, so that must not depend on what is cached.
 	if r == nil {
-		for v := range c.links[l] {
+		for v := range c.links.all(l) {
 			if v.row.key().oid < pg.FirstUserOID {
 				return systemRelation, nil
 			}

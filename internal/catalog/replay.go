@@ -33,43 +33,40 @@ func (c *Catalog) replay(k kind, record *wal.Record, op wal.HeapOp, change *wal.
 	if op != wal.HeapDelete {
 		c.unsaved.pages[pageKey{c.fileKey(block.File), block.Number}] = struct{}{}
 	}
-	// write stores the tuple that build makes, unless the record's image has it already, and returns it.
-	write := func(offset uint16, build func() ([]byte, error)) ([]byte, error) {
-		if !block.HasImage() {
-			tuple, err := build()
-			if err != nil {
-				return nil, err
-			}
-			p.set(offset, tuple)
+	// write stores the tuple that build makes, unless the record's image has it already.
+	write := func(to slot, build func() ([]byte, error)) error {
+		if block.HasImage() {
+			return nil
 		}
-		return p.get(offset)
+		logged, err := build()
+		to.set(logged)
+		return err
 	}
 
-	var before, after []byte
-	switch op {
+	var from, to slot
+	switch at := (slot{p, change.Offset}); op {
 	case wal.HeapInsert:
-		after, err = write(change.Offset, func() ([]byte, error) { return c.worthKeeping(k, block.Data), nil })
+		to, err = at, write(at, func() ([]byte, error) { return c.worthKeeping(k, block.Data), nil })
 	case wal.HeapDelete:
-		before, err = p.get(change.Offset)
+		from = at
 	case wal.HeapUpdate:
-		if before, err = c.tupleAt(record.OldPage(), change.OldOffset); err == nil {
-			after, err = write(change.Offset, func() ([]byte, error) { return patched(before, block.Data, change) })
+		from.offset, to = change.OldOffset, at
+		if from.page, err = c.pageOf(record.OldPage()); err == nil {
+			err = write(to, func() ([]byte, error) { return patched(from, block.Data, change) })
 		}
 	case wal.HeapInPlace:
 		// No column that matters is ever changed in place, but a later update may share these bytes.
-		if before, err = p.get(change.Offset); err == nil {
-			_, err = write(change.Offset, func() ([]byte, error) { return overwritten(before, block.Data) })
-		}
-		return err
+		return write(at, func() ([]byte, error) { return overwritten(at, block.Data) })
 	case wal.HeapMultiInsert:
 		data := block.Data
-		next := func() (tuple []byte, err error) {
-			tuple, data, err = wal.NextInserted(data)
-			return c.worthKeeping(k, tuple), err
+		next := func() (logged []byte, err error) {
+			logged, data, err = wal.NextInserted(data)
+			return c.worthKeeping(k, logged), err
 		}
 		for i := 0; i < change.Count && err == nil; i++ {
-			if after, err = write(change.OffsetOf(i), next); err == nil {
-				err = c.changeRow(k, nil, after, by)
+			to = slot{p, change.OffsetOf(i)}
+			if err = write(to, next); err == nil {
+				err = c.changeRow(k, slot{}, to, by)
 			}
 		}
 		return err
@@ -77,32 +74,37 @@ func (c *Catalog) replay(k kind, record *wal.Record, op wal.HeapOp, change *wal.
 	if err != nil {
 		return err
 	}
-	return c.changeRow(k, before, after, by)
+	return c.changeRow(k, from, to, by)
 }
 
-func (c *Catalog) tupleAt(block *wal.Block, offset uint16) ([]byte, error) {
-	p, err := c.pageOf(block)
+// versionAt returns what a tuple says, or nil if there is no such place or its row does not matter.
+func (c *Catalog) versionAt(k kind, at slot) (*version, error) {
+	if at.page == nil {
+		return nil, nil
+	}
+	logged, err := at.get()
 	if err != nil {
 		return nil, err
 	}
-	return p.get(offset)
+	t := &at.page.tuples[at.offset]
+	if t.extracted == nil {
+		t.extracted, err = c.extract(k, logged)
+	}
+	return t.extracted, err
 }
 
-// changeRow carries a change from the lower layer to the upper. Either tuple may be nil.
-func (c *Catalog) changeRow(k kind, oldTuple, newTuple []byte, by Writer) (err error) {
+// changeRow carries a change from the lower layer to the upper. An insert comes from no place, and a delete goes to none.
+func (c *Catalog) changeRow(k kind, from, to slot, by Writer) error {
 	if c.builder.InBase(by.Top) {
 		return nil
 	}
-	var before, after *version
-	if oldTuple != nil {
-		if before, err = c.extract(k, oldTuple); err != nil {
-			return err
-		}
+	before, err := c.versionAt(k, from)
+	if err != nil {
+		return err
 	}
-	if newTuple != nil {
-		if after, err = c.extract(k, newTuple); err != nil {
-			return err
-		}
+	after, err := c.versionAt(k, to)
+	if err != nil {
+		return err
 	}
 	if before == after || before != nil && after != nil && bytes.Equal(before.encoded, after.encoded) {
 		return nil
@@ -116,7 +118,7 @@ func (c *Catalog) changeRow(k kind, oldTuple, newTuple []byte, by Writer) (err e
 		t.noticeClass(was, after.row.(*class), by.XID)
 	}
 	if before != nil {
-		t.remove(before.row, by.XID)
+		t.remove(before.row, from, by.XID)
 	}
 	if after != nil {
 		t.insert(after, by.XID, before == nil)

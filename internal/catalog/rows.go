@@ -89,46 +89,11 @@ func (f *fields) layout() heap.Layout {
 	return heap.Layout{Len: f.int16(), Align: heap.AlignOf(f.char())}
 }
 
-// key is a row's natural key. It and link have no padding, so maps hash them in one step.
+// key is a row's natural key. It has no padding, so a map hashes it in one step.
 type key struct {
 	kind   kind
 	number int16
 	oid    pg.OID
-}
-
-// link leads from an object back to the rows that refer to it.
-type link struct {
-	kind linkKind
-	// tablespace is set only for linkFile.
-	tablespace, oid pg.OID
-}
-
-type linkKind uint32
-
-const (
-	linkFile linkKind = iota + 1
-	linkIndex
-	linkLabel
-	linkChild
-	linkMultirange
-	linkTypeUser
-	linkMember
-)
-
-// usesType links to a type, unless it is built in, and so never changes.
-func usesType(oid pg.OID) link {
-	if oid < pg.FirstUserOID {
-		return link{}
-	}
-	return link{kind: linkTypeUser, oid: oid}
-}
-
-// memberOf links an object to its schema, unless the object is built in.
-func memberOf(schema, object pg.OID) link {
-	if object < pg.FirstUserOID {
-		return link{}
-	}
-	return link{kind: linkMember, oid: schema}
 }
 
 // row is the part of a catalog row that matters.

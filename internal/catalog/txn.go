@@ -37,6 +37,8 @@ type logEntry struct {
 	action logAction
 	xid    pg.XID
 	key    key
+	// freed is where a removed row's tuple lies, if that is known. It is of no use once the removal commits.
+	freed slot
 }
 
 type logAction uint8
@@ -76,7 +78,7 @@ func (c *Catalog) Find(top pg.XID) *Txn {
 func (c *Catalog) txn(by Writer) *Txn {
 	t := c.txns[by.Top]
 	if t == nil {
-		t = &Txn{catalog: c, top: by.Top, generation: c.generation}
+		t = &Txn{catalog: c, top: by.Top, generation: c.generation, log: make([]logEntry, 0, 32)}
 		c.txns[by.Top] = t
 	}
 	c.builder.ChangedCatalog(by.Top, by.XID)
@@ -86,7 +88,7 @@ func (c *Catalog) txn(by Writer) *Txn {
 func (t *Txn) touch() { t.catalog.unsaved.txns[t.top] = struct{}{} }
 
 func (t *Txn) record(action logAction, xid pg.XID, k key) {
-	t.log = append(t.log, logEntry{action, xid, k})
+	t.log = append(t.log, logEntry{action: action, xid: xid, key: k})
 	t.touch()
 }
 
@@ -107,7 +109,7 @@ func (t *Txn) insert(v *version, xid pg.XID, isNew bool) {
 	t.changed(v.row.subject(), isNew && v.row.key() == v.row.subject())
 }
 
-func (t *Txn) remove(r row, xid pg.XID) {
+func (t *Txn) remove(r row, from slot, xid pg.XID) {
 	v := t.catalog.view(t.top)
 	defer v.release()
 	// There is no such row only if the base has overtaken a subtransaction that is going to abort.
@@ -115,9 +117,10 @@ func (t *Txn) remove(r row, xid pg.XID) {
 		if candidate.xmax == 0 && v.sees(candidate) {
 			v.touchRow(r.key())
 			if candidate.xmax = xid; v.hidden(candidate) {
-				v.unlink(candidate)
+				v.links.remove(candidate)
 			}
 			t.record(logRemoved, xid, r.key())
+			t.log[len(t.log)-1].freed = from
 			// A type that is updated is inserted again, and one that is dropped takes its users' rows along.
 			t.changed(r.subject(), r.key().kind == kindType)
 			return
@@ -171,7 +174,7 @@ func (t *Txn) undo(entry logEntry) {
 		} else if entry.action == logRemoved && v.xmax == entry.xid {
 			c.touchRow(entry.key)
 			v.xmax = 0
-			c.link(v)
+			c.links.add(v)
 		} else {
 			continue
 		}
@@ -191,6 +194,7 @@ func (t *Txn) Commit() {
 		if entry.action != logRemoved {
 			continue
 		}
+		entry.freed.clear()
 		// The first entry for a key removes all its dead versions, from the back, so that little is moved.
 		for i, v := range slices.Backward(c.rows[entry.key]) {
 			if v.xmax != 0 && c.builder.Top(v.xmax) == t.top {

@@ -61,9 +61,6 @@ var le = binary.LittleEndian
 // BlockID names a stored block.
 type BlockID uint64
 
-// NewBlock returns an empty buffer with room for a block and the record that closes it.
-func NewBlock() []byte { return make([]byte, 0, BlockSize+BlockSize/16) }
-
 // ShapeID numbers a shape.
 type ShapeID uint32
 

@@ -68,6 +68,10 @@ func (f *follower) use(ctx context.Context, l *link, announce bool) error {
 	if announce {
 		f.log.Info().Stringer("server", l.session.Host).Stringer("from", f.decoded()).Msg("streaming")
 	}
+	// With a fresh snapshot, the decoder need not remember the commits of a backlog.
+	if err := f.confirm(ctx, l.session); err != nil {
+		return err
+	}
 	group, streaming := errgroup.WithContext(ctx)
 	// A statement that is cancelled takes the session with it, and the slot is still to be moved.
 	lasting, cancel := linger.After(streaming, stopGrace)

@@ -93,7 +93,7 @@ func (id *identity) verify(cfg *config.Config, host source.Host, settings *sourc
 }
 
 func storageOptions(cfg *config.Config, log zerolog.Logger) storage.Options {
-	return storage.Options{Retain: cfg.Retain, Cache: min(max(cfg.Memory/4, 4<<20), 32<<20), Log: log}
+	return storage.Options{Retain: cfg.Retain, Cache: min(max(cfg.Memory/4, 4<<20), 16<<20), Log: log}
 }
 
 // loadToken returns the feed's token, and makes one if the folder has none.
