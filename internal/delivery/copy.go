@@ -44,6 +44,14 @@ func (a *attempt) copyTables(ctx context.Context, oids []pg.OID) error {
 	}
 	a.copying = true
 	progress := &status.Copy{Started: time.Now(), Tables: len(oids)}
+	// A table is named before it is opened, which may have to wait for its lock.
+	await := func(turn int) {
+		if turn < len(oids) {
+			name := a.ledger.tables[oids[turn]].Name
+			a.update(func(*status.Sink) { progress.Table = name.Schema + "." + name.Table })
+		}
+	}
+	await(0)
 	a.update(func(s *status.Sink) { s.State, s.Copy = status.SinkCopying, progress })
 	run, err := a.Source.Copy(ctx, a.reader.Through(), oids)
 	if err != nil {
@@ -52,7 +60,8 @@ func (a *attempt) copyTables(ctx context.Context, oids []pg.OID) error {
 	defer run.Close()
 	bytes, err := run.Bytes(ctx)
 	a.update(func(*status.Sink) { progress.Bytes = bytes })
-	for err == nil {
+	for turn := 0; err == nil; turn++ {
+		await(turn)
 		var table *tablecopy.Copy
 		if table, err = run.Next(ctx); table == nil {
 			break
@@ -87,7 +96,6 @@ func (a *attempt) copyTable(ctx context.Context, table *tablecopy.Copy, progress
 	}
 
 	event := sinks.Event{Op: sinks.OpSnapshotBegin, LSN: table.LSN, Time: table.Time, Copy: strings.ToLower(rand.Text()[:12]), Table: table.Table}
-	a.update(func(*status.Sink) { progress.Table = table.Table.Schema + "." + table.Table.Name })
 	rows, err := a.sendRows(ctx, table, event, progress)
 	if err != nil {
 		return err
