@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/walfeed/walfeed/internal/pgtest"
+	"github.com/walfeed/walfeed/internal/status"
 	"github.com/walfeed/walfeed/test/internal/rig"
 )
 
@@ -200,4 +201,72 @@ func TestStatusAndExportFromTheCommandLine(t *testing.T) {
 	holder.Signal(syscall.SIGINT)
 	holder.Succeeds()
 	rig.Eventually(t, "the snapshot to be released", func() bool { return s.Run(db, use) != nil })
+}
+
+func statusOverSocket(t *testing.T, f *rig.Feed) (now status.Status) {
+	t.Helper()
+	must(t, json.Unmarshal([]byte(f.Spawn("status", "--json", "--listen", "off").Succeeds().Stdout()), &now))
+	return now
+}
+
+func TestSocketAnswersWhileBuilding(t *testing.T) {
+	for _, verb := range []string{"run", "init", "reset"} {
+		t.Run(verb, func(t *testing.T) {
+			s, db := ownServer(t)
+			f := rig.New(t, s, db)
+			flags := []string{"--listen", "off", "--sink", "file:" + f.Out}
+			if verb == "reset" {
+				f.Init()
+				flags = append(flags, "--yes")
+			}
+			commit := holdOpen(t, s, db, "select pg_current_xact_id()")
+			p := f.Spawn(verb, flags...)
+			p.AwaitLog("waits for these transactions")
+			now := statusOverSocket(t, f)
+			if now.State != "BUILDING" || len(now.Snapshot.WaitingFor) != 1 || now.Source.HeldBytes == 0 || (len(now.Sinks) == 1) != (verb == "run") {
+				t.Errorf("the status is %+v", now)
+			}
+			for _, early := range []*rig.Process{f.Spawn("sink list"), f.Spawn("sink remove", "file:"+f.Out), f.Spawn("snapshot export")} {
+				early.Fails(1, "not ready yet", "waits for these transactions")
+			}
+			f.Spawn("check").Succeeds()
+
+			if commit(); verb == "run" {
+				p.AwaitLog("streaming")
+				f.Spawn("sink list").Succeeds()
+				p.Terminate()
+			}
+			p.Succeeds()
+			if _, err := os.Lstat(filepath.Join(f.DataDir, "control.sock")); err == nil {
+				t.Error("the socket is left behind")
+			}
+		})
+	}
+}
+
+func TestStatusCountsReaders(t *testing.T) {
+	s, db := ownServer(t)
+	f := rig.New(t, s, db)
+	service := f.Serve()
+	first, second := service.Request("GET", "/v1/changes"), service.Request("GET", "/v1/changes")
+	defer second.Body.Close()
+	if n, served := statusOverSocket(t, f).Feed.Readers, string(service.Get("/v1/status")); n != 2 || !strings.Contains(served, `"readers":2`) {
+		t.Errorf("the socket says %d readers, and HTTP %s", n, served)
+	}
+	must(t, first.Body.Close())
+	service.Await("one reader to go", func() bool { return statusOverSocket(t, f).Feed.Readers == 1 })
+}
+
+func TestCopyNamesTheTableThatItWaitsFor(t *testing.T) {
+	s, db := ownServer(t)
+	s.Exec(t, db, "create table a (id int primary key)", "create table b (id int primary key)")
+	f := copyingFeed(t, s, db).Init()
+	unlock := map[string]func(){"a": holdOpen(t, s, db, "lock table a"), "b": holdOpen(t, s, db, "lock table b")}
+	f.Start()
+	for done, table := range []string{"a", "b"} {
+		s.WaitUntil(t, db, "select count(*) > 0 from pg_locks where relation = $1::text::regclass and not granted", table)
+		want := fmt.Sprintf("table %d of 2: public.%s", done+1, table)
+		rig.Eventually(t, want, func() bool { return strings.Contains(f.Spawn("sink list").Succeeds().Stdout(), want) })
+		unlock[table]()
+	}
 }

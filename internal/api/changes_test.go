@@ -84,9 +84,6 @@ func TestReaderLimit(t *testing.T) {
 	if refused := f.get("/v1/changes"); refused.code != 429 || refused.header.Get("Retry-After") == "" {
 		t.Errorf("the third reader gets %d", refused.code)
 	}
-	if body, _ := f.get("/v1/status").text(); !strings.Contains(body, `"readers":2`) {
-		t.Errorf("the status is %s", body)
-	}
 	_ = first.body.Close()
 	<-f.closed
 	for f.get("/v1/changes").code != 200 {

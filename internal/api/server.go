@@ -103,12 +103,7 @@ func (s *server) announce(listener net.Listener) {
 	}
 }
 
-// status is the backend's, with what only this package knows.
-func (s *server) status() status.Status {
-	now := s.backend.Status()
-	now.Feed.Readers = int(s.readers.Load())
-	return WithLists(now)
-}
+func (s *server) status() status.Status { return WithLists(s.backend.Status()) }
 
 // WithLists returns the status with lists that are empty in JSON, where they would be null.
 func WithLists(now status.Status) status.Status {

@@ -40,21 +40,37 @@ func TestCopyBar(t *testing.T) {
 
 func TestStatus(t *testing.T) {
 	text := Status(&status.Status{
-		State: "BUILDING", Reason: "waiting", Started: now.Add(-90 * time.Minute),
-		Source:   status.Source{Database: "\x1b]0;db", Slot: "walfeed", HeldBytes: 3 << 29},
-		Snapshot: status.Snapshot{WaitingFor: []pg.XID{7, 9}},
-		Lag:      status.Lag{Bytes: 2048, Seconds: 75},
+		State: "CONSISTENT", Reason: "away", Started: now.Add(-90 * time.Minute),
+		Source:    status.Source{Database: "\x1b]0;db", Slot: "walfeed", HeldBytes: 3 << 29},
+		Positions: status.Positions{Decoded: 0x30},
+		Lag:       status.Lag{Bytes: 2048, Seconds: 75},
 		Sinks: []status.Sink{{
 			Name: "a\tb", State: status.SinkStopped, Events: 1234567, Errors: 1,
 			StoppedAt: 0x20, Error: "too\x1b large", ErrorTime: now.Add(-5 * time.Second),
 		}},
 	}, now)
 	for _, want := range []string{
-		"BUILDING, not ready: waiting", "transactions 7 9", "2 KiB, 1m15s", "holds 1.5 GiB", "for 1h30m",
+		"CONSISTENT, not ready: away", "2 KiB, 1m15s", "holds 1.5 GiB", "for 1h30m",
 		`a\tb  stopped  0/0       none  1,234,567  1`, `stopped at 0/20, 5s ago: too\x1b large`,
 	} {
 		if !strings.Contains(text, want) || strings.Contains(text, "\x1b") {
 			t.Errorf("want %q, and no escape, in:\n%s", want, text)
 		}
+	}
+}
+
+func TestStatusBeforeDecodingClaimsNoLagAndNoFeed(t *testing.T) {
+	got := Status(&status.Status{
+		State: "BUILDING", Reason: "waiting", Snapshot: status.Snapshot{WaitingFor: []pg.XID{7, 9}},
+		Source:    status.Source{Address: "db:5432", Database: "shop", Major: 18, Timeline: 1, Slot: "walfeed", HeldBytes: 2048},
+		Positions: status.Positions{Slot: 0x20},
+	}, now)
+	const want = `State      BUILDING, not ready: waiting
+Waiting    for the transactions 7 9
+Source     db:5432/shop, PostgreSQL 18, timeline 1, 0 reconnects
+Slot       walfeed at 0/20, holds 2 KiB of WAL
+`
+	if got != want {
+		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 }

@@ -24,10 +24,16 @@ func Status(s *status.Status, now time.Time) string {
 	if len(s.Snapshot.WaitingFor) > 0 {
 		row("Waiting", "for the transactions %s", strings.Trim(fmt.Sprint(s.Snapshot.WaitingFor), "[]"))
 	}
-	row("Lag", "%s", lag(s.Lag))
+	decoding := s.Positions.Decoded != 0
+	if decoding {
+		row("Lag", "%s", lag(s.Lag))
+	}
 	row("Source", "%s/%s, PostgreSQL %d, timeline %d, %d reconnects",
 		s.Source.Address, s.Source.Database, s.Source.Major, s.Source.Timeline, s.Source.Reconnects)
 	row("Slot", "%s at %s, holds %s of WAL", s.Source.Slot, s.Positions.Slot, size(s.Source.HeldBytes))
+	if !decoding {
+		return text.String()
+	}
 	row("Positions", "server %s, received %s, decoded %s, durable %s",
 		s.Positions.Server, s.Positions.Received, s.Positions.Decoded, s.Positions.Durable)
 	row("Snapshot", "xmin %d, xmax %d, %s committed", s.Snapshot.Xmin, s.Snapshot.Xmax, count(s.Snapshot.Committed))
@@ -40,7 +46,8 @@ func Status(s *status.Status, now time.Time) string {
 	if open.Largest != nil {
 		row("  largest", "%s", transaction(open.Largest))
 	}
-	row("Feed", "after %s up to %s, %s of %s, epoch %s", s.Feed.Start, s.Feed.End, size(s.Feed.Bytes), size(s.Feed.RetainBytes), s.Epoch)
+	row("Feed", "after %s up to %s, %s of %s, %d HTTP readers, epoch %s",
+		s.Feed.Start, s.Feed.End, size(s.Feed.Bytes), size(s.Feed.RetainBytes), s.Feed.Readers, s.Epoch)
 	for _, export := range s.Exports {
 		row("Export", "%s (%s), ends in %s", export.ID, export.Name, span(export.Expires.Sub(now)))
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/walfeed/walfeed/internal/api"
 	"github.com/walfeed/walfeed/internal/delivery"
@@ -60,7 +61,8 @@ func (b backend) Changes(ctx context.Context, query api.Query) (_ api.Stream, er
 	if start := l.store.Start(); selection.After < start {
 		return nil, api.Errorf(api.ErrGone, "the feed after %s is no longer retained: it now starts after %s; load the tables again from a new snapshot", selection.After, start)
 	}
-	s := &stream{Subscription: delivery.Subscribe(l.store, selection)}
+	s := &stream{Subscription: delivery.Subscribe(l.store, selection), readers: &b.readers}
+	s.readers.Add(1)
 	if ctx, s.cancel = context.WithCancel(ctx); query.Until != 0 {
 		s.nudging.Go(func() { b.follower.nudge(ctx, query.Until) })
 	}
@@ -71,6 +73,7 @@ type stream struct {
 	*delivery.Subscription
 	cancel  context.CancelFunc
 	nudging sync.WaitGroup
+	readers *atomic.Int64
 }
 
 func (s *stream) Next(ctx context.Context) ([]sinks.Event, error) {
@@ -84,4 +87,5 @@ func (s *stream) Next(ctx context.Context) ([]sinks.Event, error) {
 func (s *stream) Close() {
 	s.cancel()
 	s.nudging.Wait()
+	s.readers.Add(-1)
 }

@@ -52,6 +52,9 @@ func (f *follower) bootstrap(ctx context.Context, anew bool) (err error) {
 	if err := f.storeIntent(id, anew); err != nil {
 		return err
 	}
+	if err := f.openSocket(ctx); err != nil {
+		return err
+	}
 	start, err := f.provideSlot(ctx, l.session, id, slot)
 	if err != nil {
 		return err

@@ -73,8 +73,10 @@ func (c *checker) checkFolder(ctx context.Context) {
 	const subject = "data folder"
 	dir := c.cfg.DataDir
 	if reply, err := control.Call(ctx, dir, control.Request{Verb: control.VerbStatus}); err == nil && reply.Status != nil {
-		s := reply.Status.Source
-		c.running, c.id = true, &identity{SystemID: s.SystemID, DatabaseName: s.Database, Slot: s.Slot}
+		c.running = true
+		if s := reply.Status.Source; s.SystemID != 0 {
+			c.id = &identity{SystemID: s.SystemID, DatabaseName: s.Database, Slot: s.Slot}
+		}
 		c.add(LevelOK, subject, dir+" is in use by a running walfeed", "")
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -20,10 +21,14 @@ import (
 
 // command answers a request from the control socket.
 func (s *Service) command(ctx context.Context, request control.Request) (reply control.Reply, err error) {
+	if request.Verb == control.VerbStatus {
+		return control.Reply{Status: new(s.Status())}, nil
+	}
+	if err := s.awaitDelivering(ctx); err != nil {
+		return reply, err
+	}
 	l := s.live.Load()
 	switch request.Verb {
-	case control.VerbStatus:
-		reply.Status = new(s.Status())
 	case control.VerbList:
 		reply.Sinks = s.Status().Sinks
 	case control.VerbExport:
@@ -37,6 +42,20 @@ func (s *Service) command(ctx context.Context, request control.Request) (reply c
 		reply.Message, err = s.changeSink(l, request)
 	}
 	return reply, err
+}
+
+// startPatience lets a command wait out an ordinary start.
+const startPatience = 2 * time.Second
+
+func (s *Service) awaitDelivering(ctx context.Context) error {
+	select {
+	case <-s.delivering:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(startPatience):
+		return fmt.Errorf("walfeed is not ready yet (%s): try again later, and see `walfeed status` meanwhile", *s.follower.reason.Load())
+	}
 }
 
 func (s *Service) changeSink(l *live, request control.Request) (message string, err error) {

@@ -124,6 +124,7 @@ func (f *follower) awaitBase(ctx context.Context, session *source.Session) (*sna
 		if err != nil {
 			return nil, err
 		}
+		raise(&f.server, now.Flushed)
 		waitingFor := builder.Offer(now.Snapshot)
 		if f.waitingFor.Store(&waitingFor); waitingFor == nil {
 			return builder, nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/walfeed/walfeed/decoder"
 	"github.com/walfeed/walfeed/internal/config"
+	"github.com/walfeed/walfeed/internal/control"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/source"
 	"github.com/walfeed/walfeed/internal/status"
@@ -33,6 +34,9 @@ type follower struct {
 	store *storage.Store
 	// unwatchDisk ends what watchDisk began.
 	unwatchDisk func()
+	// answer, if set, serves the control socket while the store is open.
+	answer      func(context.Context, control.Request) (control.Reply, error)
+	closeSocket func()
 
 	// claimants are the sessions that may hold the slot's lock on the server. connected says that one has been of use.
 	claimants []*source.Session
@@ -94,8 +98,19 @@ func (f *follower) open(ctx context.Context) (started bool, err error) {
 	}
 	f.watchDisk(ctx)
 	id, err := loadIdentity(f.store, f.cfg)
+	if err != nil {
+		return false, err
+	}
 	f.identity.Store(id)
-	return id != nil && f.store.Through() != 0, err
+	return id != nil && f.store.Through() != 0, f.openSocket(ctx)
+}
+
+// openSocket opens the control socket, once. Only the holder of the store's lock may make or remove it.
+func (f *follower) openSocket(ctx context.Context) (err error) {
+	if f.answer != nil && f.closeSocket == nil {
+		f.closeSocket, err = control.Serve(ctx, f.cfg.DataDir, f.answer)
+	}
+	return err
 }
 
 // prepare leaves the follower with an open store and a decoder that is CONSISTENT.
@@ -143,6 +158,9 @@ func (f *follower) watchDisk(ctx context.Context) {
 func (f *follower) close(cause error) error {
 	if f.store == nil {
 		return cause
+	}
+	if f.closeSocket != nil {
+		f.closeSocket()
 	}
 	f.unwatchDisk()
 	err := f.store.Close()

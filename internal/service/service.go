@@ -24,7 +24,6 @@ import (
 
 	"github.com/walfeed/walfeed/internal/api"
 	"github.com/walfeed/walfeed/internal/config"
-	"github.com/walfeed/walfeed/internal/control"
 	"github.com/walfeed/walfeed/internal/delivery"
 	"github.com/walfeed/walfeed/storage"
 )
@@ -37,6 +36,9 @@ type Service struct {
 	follower *follower
 	// live is set once the decoder is CONSISTENT. Before that only the status may be asked for.
 	live atomic.Pointer[live]
+	// delivering is closed once the sinks run, and commands may act.
+	delivering chan struct{}
+	readers    atomic.Int64
 	// errand, if set, is run in place of the sinks' own goals, and ends the service.
 	errand func(context.Context) error
 }
@@ -51,12 +53,21 @@ type live struct {
 
 // New returns a service that has not touched anything yet.
 func New(cfg *config.Config, log zerolog.Logger) *Service {
-	return &Service{cfg: cfg, log: log, started: time.Now(), follower: newFollower(cfg, log)}
+	s := &Service{cfg: cfg, log: log, started: time.Now(), follower: newFollower(cfg, log), delivering: make(chan struct{})}
+	s.follower.answer = s.command
+	return s
+}
+
+// newStarter returns a follower that delivers nothing, but can be asked what it waits for.
+func newStarter(cfg *config.Config, log zerolog.Logger) *follower {
+	alone := *cfg
+	alone.Sinks = nil
+	return New(&alone, log).follower
 }
 
 // Init makes the slot and the data folder, unless they are there.
 func Init(ctx context.Context, cfg *config.Config, log zerolog.Logger) (err error) {
-	f := newFollower(cfg, log)
+	f := newStarter(cfg, log)
 	defer func() { err = f.close(err) }()
 	started, err := f.open(ctx)
 	if err == nil && started {
@@ -99,7 +110,7 @@ func Reset(ctx context.Context, cfg *config.Config, log zerolog.Logger) (err err
 	if err := storage.Inspect(cfg.DataDir); err != nil {
 		return err
 	}
-	f := newFollower(cfg, log)
+	f := newStarter(cfg, log)
 	defer func() { err = f.close(err) }()
 	if _, err = f.open(ctx); err == nil {
 		err = f.bootstrap(ctx, true)
@@ -210,11 +221,9 @@ func (s *Service) deliver(ctx context.Context, l *live, followerEnded <-chan str
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	l.fleet.start(ctx)
-	stopControl, err := control.Serve(ctx, s.cfg.DataDir, s.command)
-	if err != nil {
-		return err
-	}
-	defer stopControl()
+	close(s.delivering)
+	// No command may outlast the sinks.
+	defer s.follower.closeSocket()
 
 	done := make(chan error, 1)
 	helpers.Go(func() { done <- s.finish(ctx, l) })

@@ -42,7 +42,12 @@ func (s *Service) Status() status.Status {
 		}
 		now.Ready = now.Reason == ""
 		now.Feed, now.Exports = l.store.Status(), l.exports.list()
+		now.Feed.Readers = int(s.readers.Load())
 		now.Sinks = l.fleet.statuses(now.Positions.Decoded + pg.LSN(now.Lag.Bytes))
+	} else {
+		for i := range s.cfg.Sinks {
+			now.Sinks = append(now.Sinks, status.Sink{Name: s.cfg.Sinks[i].Name, State: status.SinkStarting})
+		}
 	}
 	return now
 }
