@@ -156,6 +156,89 @@ func TestWideningTablesCopiesOnlyWhatIsNew(t *testing.T) {
 	wantCopies(t, wantReplica(t, f, f.Out, "public.a", "public.b"), map[string]int{"public.a": 1, "public.b": 2})
 }
 
+func TestFilterThatNarrowedWhileASinkWasAway(t *testing.T) {
+	s, db := ownServer(t)
+	fillTables(t, s, db, 10, "a", "b")
+	f := copyingFeed(t, s, db)
+	f.CatchUp()
+	fillTables(t, s, db, 10, "c")
+	f.CatchUp("--sink", "none")
+	s.Exec(t, db, "update a set n = 1; update b set n = 1; update c set n = 1")
+	f.CatchUp("--sink", "none", "--tables", "public.a")
+	f.CatchUp()
+	wantCopies(t, wantReplica(t, f, f.Out, "public.a", "public.b", "public.c"), map[string]int{"public.a": 1, "public.b": 2, "public.c": 1})
+}
+
+// withSinkOptions returns the flags for a feed's file sink with options of its own.
+func withSinkOptions(t *testing.T, f *rig.Feed, options string) []string {
+	path := filepath.Join(t.TempDir(), "walfeed.toml")
+	must(t, os.WriteFile(path, fmt.Appendf(nil, "[[sink]]\nurl = %q\n%s\n", "file:"+f.Out, options), 0o600))
+	return []string{"--config", path, "--listen", "off"}
+}
+
+func catchUpWith(t *testing.T, f *rig.Feed, options string) {
+	t.Helper()
+	f.Spawn("run", append(withSinkOptions(t, f, options), "--until-lsn", rig.Mark(t, f.Server, f.DB).String())...).Succeeds()
+}
+
+// After a kill, the file is ahead of what the data folder knows of it.
+func TestWideningAfterAKill(t *testing.T) {
+	s, db := ownServer(t)
+	fillTables(t, s, db, 10, "a")
+	f := copyingFeed(t, s, db)
+	catchUpWith(t, f, `tables = "a"`)
+	p := f.Spawn("run", append(withSinkOptions(t, f, `tables = "a"`), "--checkpoint-interval", "1h")...)
+	p.AwaitLog("the sink is open")
+	fillTables(t, s, db, 10, "b")
+	s.Exec(t, db, "insert into a values (0, 0, 'last')")
+	awaitLines(p, f.Out, `{"op":"commit"`, 1)
+	p.Crash()
+	f.CatchUp()
+	wantReplica(t, f, f.Out, "public.a", "public.b")
+}
+
+func TestColumnThatIsNoLongerLeftOutIsCopied(t *testing.T) {
+	s, db := ownServer(t)
+	fillTables(t, s, db, 10, "a", "b")
+	f := copyingFeed(t, s, db)
+	catchUpWith(t, f, `exclude_columns = "b.note"`)
+	f.CatchUp()
+	f.CatchUp()
+	wantCopies(t, wantReplica(t, f, f.Out, "public.a", "public.b"), map[string]int{"public.a": 1, "public.b": 2})
+}
+
+// Renaming a schema waits for no writer, and the rows that were written before it keep the old name.
+func TestOpenTransactionOnATableThatEntersASinksFilter(t *testing.T) {
+	s, db := ownServer(t)
+	s.Exec(t, db, "create schema staging")
+	fillTables(t, s, db, 10, "staging.t")
+	f := copyingFeed(t, s, db)
+	catchUpWith(t, f, `tables = "live.*"`)
+	commit := holdOpen(t, s, db, "insert into staging.t values (0, 0, 'open')")
+	s.Exec(t, db, "alter schema staging rename to live")
+	catchUpWith(t, f, `tables = "live.*"`)
+	commit()
+	catchUpWith(t, f, `tables = "live.*"`)
+	wantReplica(t, f, f.Out, "live.t")
+}
+
+func TestDDLPastTheLimitOfARun(t *testing.T) {
+	s, db := ownServer(t)
+	fillTables(t, s, db, 10, "kept", "dropped", "rewritten")
+	f := copyingFeed(t, s, db)
+	f.CatchUp()
+	s.Exec(t, db, "alter table rewritten alter n type int8")
+	limit := rig.Mark(t, s, db)
+	s.Exec(t, db, "drop table dropped, rewritten")
+	fillTables(t, s, db, 10, "later")
+	f.CatchUp("--sink", "none")
+	if f.RunUntil(limit); strings.Contains(string(f.Bytes()), "later") {
+		t.Error("the sink has a table that was made after --until-lsn")
+	}
+	f.CatchUp()
+	wantReplica(t, f, f.Out, "public.kept", "public.later")
+}
+
 func TestNewSinkCopiesWhileOthersFlow(t *testing.T) {
 	s, db := ownServer(t)
 	fillTables(t, s, db, 100, "a", "z")
@@ -329,4 +412,17 @@ func TestUnreadableTableIsAnErrorWithItsRemedy(t *testing.T) {
 	}
 	f.CatchUp()
 	wantReplica(t, f, f.Out, "public.denied", "public.guarded")
+}
+
+func TestUnreadableTableCanBeLeftOut(t *testing.T) {
+	s, db := ownServer(t)
+	fillTables(t, s, db, 10, "denied", "granted")
+	s.Exec(t, db, "create role plain login replication; grant select on granted to plain")
+	f := copyingFeed(t, s, db)
+	f.Source = s.URL("plain", db)
+	f.Start("--until-lsn", rig.Mark(t, s, db).String()).Fails(1, "--exclude-tables")
+	s.Exec(t, db, "update granted set n = 1")
+	f.CatchUp("--sink", "none")
+	f.CatchUp("--exclude-tables", "public.denied")
+	wantReplica(t, f, f.Out, "public.granted")
 }

@@ -85,16 +85,16 @@ func (a *attempt) start(ctx context.Context) error {
 	if err := a.hold(after); err != nil {
 		return err
 	}
+	a.takeSettings()
 	a.reader = a.Store.Read(after, a.goal.Until)
 	l.Begin, l.MoveTo, l.StartOver, l.Error, l.StoppedAt, l.Detached = 0, 0, false, "", 0, false
 	if err := a.commit(ctx, storage.Durable); err != nil {
 		return err
 	}
 	if a.reconciled = a.reconciled || !l.Copies && len(l.Requests) == 0; !a.reconciled {
-		if a.listed, a.listedAt, err = a.Source.Tables(ctx, min(max(after, l.Replay), a.goal.Until)); err != nil {
+		if err := a.list(ctx, after); err != nil {
 			return err
 		}
-		a.reader.SetUntil(min(a.listedAt, a.goal.Until))
 	}
 	var recovered bool
 	a.update(func(s *status.Sink) { recovered, s.State = s.State == status.SinkRetrying, status.SinkStreaming })
@@ -144,7 +144,7 @@ func (a *attempt) wantsBoundary(ctx context.Context) bool {
 func (a *attempt) betweenTransactions(ctx, graceful context.Context) (done bool, err error) {
 	l := a.ledger
 	if !a.reconciled && a.reader.Done() {
-		a.reconcile(a.listed)
+		a.reconcile(a.listed, a.listedAt <= a.reader.Through())
 		a.listed = nil
 		a.reader.SetUntil(a.goal.Until)
 	}
@@ -159,7 +159,7 @@ func (a *attempt) betweenTransactions(ctx, graceful context.Context) (done bool,
 	}
 	l.dropCuts(a.reader.Through())
 	a.dirty = a.dirty || len(l.unsaved) > 0
-	done = a.reconciled && a.reader.Done() && len(l.owed) == 0
+	done = a.reconciled && a.reader.Done() && len(a.dueTables()) == 0
 	if a.dirty && (done || ctx.Err() != nil) || a.mustCommit() {
 		if err := a.commit(graceful, storage.Durability(done || ctx.Err() != nil)); err != nil {
 			return false, err
@@ -263,7 +263,7 @@ func (a *attempt) commit(ctx context.Context, durability storage.Durability) err
 	// A sink may work out its position from the saved one, which then must have the right timeline.
 	durability = durability || at.Timeline != l.Position.Timeline
 	a.progressed = a.progressed || a.writing != 0 || a.copying
-	a.committed, a.committedAt, a.dirty, l.Position, l.Finishing = at, time.Now(), false, at, nil
+	a.committed, a.committedAt, a.dirty, l.Position, l.Passed, l.Finishing = at, time.Now(), false, at, 0, nil
 	if err := l.save(durability); err != nil {
 		return err
 	}

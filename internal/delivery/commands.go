@@ -10,6 +10,7 @@ import (
 	"github.com/walfeed/walfeed/internal/control"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/status"
+	"github.com/walfeed/walfeed/internal/tables"
 	"github.com/walfeed/walfeed/sinks"
 	"github.com/walfeed/walfeed/storage"
 )
@@ -44,6 +45,30 @@ func Reach(store *storage.Store, epoch string) (map[pg.Timeline]pg.LSN, error) {
 		}
 	}
 	return reach, err
+}
+
+// NoteFilter must come before any WAL is decoded under a filter. A sink that is down or not configured meanwhile
+// would otherwise never learn that the feed has a gap in the tables that the filter leaves out.
+func NoteFilter(store *storage.Store, filter tables.Filter) error {
+	if filter.IsAll() {
+		return nil
+	}
+	accounts, err := loadAccounts(store)
+	for name, a := range accounts {
+		if !a.Copies {
+			continue
+		}
+		l, err := loadLedger(store, name)
+		if err != nil {
+			return err
+		}
+		l.Filters = including(l.Filters, filter)
+		l.owe(func(state *tableState) bool { return !state.matches(filter) })
+		if err := l.save(storage.Durable); err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // Command carries out a seek, a skip, a copy or a removal, and says what it did. The sink must not be running.
@@ -160,16 +185,7 @@ func (l *ledger) requestCopy(request control.Request) (string, error) {
 		l.Requests = append(l.Requests, request.Tables)
 		return fmt.Sprintf("%s gets a new copy of those of its tables that match %s.", l.name, request.Tables), nil
 	}
-	count := 0
-	for oid, state := range maps.Clone(l.tables) {
-		if state.matches(request.Tables) {
-			state.Owed, count = true, count+1
-			l.set(oid, state)
-		}
-	}
-	if l.Finishing != nil && l.Finishing.State.matches(request.Tables) {
-		l.Finishing.State.Owed = true
-	}
+	count := l.owe(func(state *tableState) bool { return state.matches(request.Tables) })
 	if count == 0 && !request.Tables.IsAll() {
 		return "", fmt.Errorf("none of the sink's tables matches %s: see GET /v1/tables for their names", request.Tables)
 	}

@@ -25,7 +25,7 @@ func (a *attempt) dueTables() []pg.OID {
 	l := a.ledger
 	var due []pg.OID
 	for oid := range l.owed {
-		if l.tables[oid].notBefore <= a.reader.Through() || a.atGoal() {
+		if notBefore := l.tables[oid].notBefore; notBefore <= a.reader.Through() || a.atGoal() && notBefore != pg.MaxLSN {
 			due = append(due, oid)
 		}
 	}
@@ -89,7 +89,11 @@ func (a *attempt) copyTable(ctx context.Context, table *tablecopy.Copy, progress
 			l.set(table.OID, state)
 			return a.Source.Flush(ctx, table.LSN)
 		}
-		if !wanted {
+		if !wanted && state.Known && a.atGoal() && table.LSN > a.reader.Through() {
+			state.notBefore = pg.MaxLSN // its drop or rename is past the goal, and a later run must deliver that
+			l.set(table.OID, state)
+			return nil
+		} else if !wanted {
 			l.forget(table.OID)
 			return nil
 		}

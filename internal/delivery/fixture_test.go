@@ -35,12 +35,14 @@ func table(oid pg.OID, name string) *sinks.Table {
 type destination struct {
 	held, pending []pg.LSN
 	position      sinks.Position
+	// saved is what Open was last given.
+	saved sinks.Position
 	// fault may fail a call: "write", "commit" before it takes effect, or "reply" after.
 	fault func(call string, pending []pg.LSN) error
 }
 
-func (d *destination) Open(context.Context, sinks.Position) (sinks.Position, error) {
-	d.pending = nil
+func (d *destination) Open(_ context.Context, saved sinks.Position) (sinks.Position, error) {
+	d.pending, d.saved = nil, saved
 	return d.position, nil
 }
 
@@ -115,11 +117,26 @@ func (w *world) Timeline() pg.Timeline                   { return 1 }
 func (w *world) Admit(pg.Timeline, pg.LSN) error         { return nil }
 
 func (w *world) run(start config.StartKind, until pg.LSN) error {
+	return w.runWithin(w.Context(), start, until)
+}
+
+func (w *world) runWithin(ctx context.Context, start config.StartKind, until pg.LSN) error {
 	sink := config.Sink{Config: sinks.Config{Name: sinkName}, Start: config.Start{Kind: start}}
 	sink.Driver.New = func(sinks.Config) (sinks.Sink, error) { return w.to, nil }
 	runner, err := NewRunner(&Setting{Store: w.store, Source: w, Identity: identity, Epoch: epoch, Log: zerolog.Nop()}, sink)
 	must(w, err)
-	return runner.Run(w.Context(), Goal{Until: until})
+	return runner.Run(ctx, Goal{Until: until})
+}
+
+// runAsCopied delivers up to a point, and leaves the sink as if it had begun with a copy.
+func (w *world) runAsCopied(until pg.LSN) {
+	must(w, w.run(config.StartOldest, until))
+	l, err := loadLedger(w.store, sinkName)
+	must(w, err)
+	state := stateOf(table(20000, "t"))
+	l.Copies, state.Known = true, true
+	l.set(20000, state)
+	must(w, l.save(storage.Durable))
 }
 
 func (w *world) wantHeld(want ...pg.LSN) {

@@ -70,7 +70,22 @@ func (g *gate) admits(e *sinks.Event) bool {
 		was, is := g.matches(e.Change.Previous), g.matches(e.Table)
 		return (was || is) && (g.ledger == nil || g.ledger.admitsSchemaChange(e, was, is))
 	}
-	return g.matches(e.Table) && (g.ledger == nil || g.ledger.admitsRow(e))
+	if g.matches(e.Table) {
+		return g.ledger == nil || g.ledger.admitsRow(e)
+	}
+	if g.ledger != nil {
+		g.ledger.missRow(e)
+	}
+	return false
+}
+
+// missRow notes a row that the filter has withheld. It can be of a table that the sink has, because renaming
+// a schema or a parent waits for no writer, whose rows then come later under the old name.
+func (l *ledger) missRow(e *sinks.Event) {
+	if state, found := l.tables[e.Table.OID]; found && !state.Owed && !state.Cut.covers(e) && e.LSN > l.Replay {
+		state.Owed = true
+		l.set(e.Table.OID, state)
+	}
 }
 
 // expects reports whether the sink is taken to have a table that has no state.
@@ -112,7 +127,7 @@ func (l *ledger) admitsSchemaChange(e *sinks.Event, was, is bool) bool {
 		l.forget(oid)
 		return now.Known
 	}
-	now.Owed = now.Owed || l.Copies && e.Change.Rewritten
+	now.Owed = now.Owed || l.Copies && (e.Change.Rewritten || l.wasHidden(e.Table))
 	// While the sink replays, only a table that it has a state for or gets anew is sure to be there.
 	if found || now.Owed || action == sinks.ActionCreate {
 		l.set(oid, now)

@@ -25,6 +25,9 @@ type account struct {
 	Epoch string `json:"epoch"`
 	// Position is the last that the sink committed, and zero before the first. The tables' states are as of it.
 	Position sinks.Position `json:"position"`
+	// Passed takes the place of Position's LSN for the tables' states, while the feed catches up with the destination.
+	// Position itself must stay as it was committed, since its LSN and its Mark belong together.
+	Passed pg.LSN `json:"passed,omitempty"`
 	// Begin is where --start put a sink that has not committed yet.
 	Begin pg.LSN `json:"begin,omitempty"`
 	// Copies says that the sink began with a copy, and so is kept equal to the source.
@@ -42,6 +45,10 @@ type account struct {
 	Listed pg.LSN `json:"listed,omitempty"`
 	// Adopting says that another walfeed made the copies, so a table without a state is taken to be there.
 	Adopting bool `json:"adopting,omitempty"`
+	// Filters and LeftOut are the filters and the column exclusions that have been in force since the sink was last
+	// reconciled. The sink may lack whatever one of them hides.
+	Filters []tables.Filter  `json:"filters,omitempty"`
+	LeftOut []tables.Columns `json:"left_out,omitempty"`
 	// Finishing is stored before a copy's end is sent. It holds if the destination turns out to have that copy.
 	Finishing *finishing `json:"finishing,omitempty"`
 
@@ -196,7 +203,46 @@ func (a *account) resumeAt() (pg.LSN, bool) {
 	case a.Position.IsZero():
 		return a.Begin, true
 	}
-	return a.Position.LSN, true
+	return a.statesAt(), true
+}
+
+// statesAt returns the point in the feed that the tables' states are as of.
+func (a *account) statesAt() pg.LSN { return max(a.Position.LSN, a.Passed) }
+
+// including adds to a list those of the settings that it lacks.
+func including[T fmt.Stringer](list []T, settings ...T) []T {
+	for _, setting := range settings {
+		if !slices.ContainsFunc(list, func(had T) bool { return had.String() == setting.String() }) {
+			list = append(list, setting)
+		}
+	}
+	return list
+}
+
+// wasHidden reports whether a filter may have kept some of the table's changes from the sink.
+func (a *account) wasHidden(t *sinks.Table) bool {
+	return slices.ContainsFunc(a.Filters, func(f tables.Filter) bool { return !f.Match(t) })
+}
+
+// lacksColumn reports whether the sink may lack a column of the table that it no longer leaves out.
+func (a *account) lacksColumn(t *sinks.Table, now tables.Columns) bool {
+	return slices.ContainsFunc(t.Columns, func(c sinks.Column) bool {
+		return !now.Excludes(t, c.Name) && slices.ContainsFunc(a.LeftOut, func(then tables.Columns) bool { return then.Excludes(t, c.Name) })
+	})
+}
+
+// owe makes a copy due of each table that is chosen, and returns their number.
+func (l *ledger) owe(chosen func(*tableState) bool) (count int) {
+	for oid, state := range maps.Clone(l.tables) {
+		if chosen(&state) {
+			state.Owed, count = true, count+1
+			l.set(oid, state)
+		}
+	}
+	if l.Finishing != nil && chosen(&l.Finishing.State) {
+		l.Finishing.State.Owed = true
+	}
+	return count
 }
 
 func (l *ledger) save(durability storage.Durability) (err error) {

@@ -1,9 +1,11 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/walfeed/walfeed/internal/config"
 	"github.com/walfeed/walfeed/internal/pg"
@@ -37,11 +39,12 @@ func (a *attempt) enrol(ctx context.Context) (err error) {
 // resume opens the sink, brings the ledger to the point after which the feed is due, and returns that.
 func (a *attempt) resume(ctx context.Context) (pg.LSN, error) {
 	l := a.ledger
-	saved := l.Position
-	found, err := a.sink.Open(ctx, saved)
+	found, err := a.sink.Open(ctx, l.Position)
 	if err != nil {
 		return 0, err
 	}
+	saved := l.Position
+	saved.LSN = l.statesAt()
 	if !found.IsZero() && (found.SystemID != a.Identity.SystemID || found.Database != a.Identity.Database) {
 		return 0, sinks.Halt(fmt.Errorf("the destination holds the feed of another source (system %d, database OID %d): give this source a destination of its own",
 			found.SystemID, found.Database))
@@ -70,7 +73,8 @@ func (a *attempt) resume(ctx context.Context) (pg.LSN, error) {
 	if err := a.Source.Admit(found.Timeline, max(found.LSN, l.cutsEnd)); err != nil {
 		return 0, err
 	}
-	if !saved.IsZero() && found.Copy == saved.Copy {
+	// A destination that went back into a sync needs cuts that are forgotten by now.
+	if !saved.IsZero() && found.Copy == saved.Copy && (!found.Syncing || found.LSN >= saved.LSN) {
 		return found.LSN, a.moveLedger(saved.LSN, found.LSN)
 	}
 	// Another walfeed has written there, or the destination is from a backup.
@@ -100,7 +104,7 @@ func (a *attempt) startOver(ctx context.Context) (pg.LSN, error) {
 		}
 		l.forgetTables()
 		l.Copies, l.Requests, l.Listed = true, nil, listed
-		a.reconcile(all)
+		a.reconcile(all, true)
 		return at, nil
 	}
 }
@@ -138,10 +142,10 @@ func (a *attempt) moveLedger(from, to pg.LSN) error {
 // passOver lets go of the feed up to a point that the ledger has been brought to.
 func (a *attempt) passOver(through pg.LSN) error {
 	l := a.ledger
-	if through <= l.Position.LSN || l.Position.IsZero() {
+	if through <= l.statesAt() || l.Position.IsZero() {
 		return nil
 	}
-	l.Position.LSN = through
+	l.Passed = through
 	if err := l.save(storage.Eventual); err != nil {
 		return err
 	}
@@ -149,9 +153,64 @@ func (a *attempt) passOver(through pg.LSN) error {
 	return nil
 }
 
+// takeSettings notes the filters of this run, and forgets the tables that they leave out.
+func (a *attempt) takeSettings() {
+	l := a.ledger
+	if l.Copies {
+		l.Filters, l.LeftOut = including(l.Filters, a.gate.filters...), including(l.LeftOut, a.config.ExcludeColumns)
+	}
+	for oid, state := range l.tables {
+		if !state.matches(a.Tables) || !state.matches(a.config.Tables) {
+			l.forget(oid)
+		}
+	}
+}
+
+// list finds the tables with which to reconcile, and makes the reader stop at the point that they are as of.
+func (a *attempt) list(ctx context.Context, after pg.LSN) (err error) {
+	l := a.ledger
+	if a.listed, a.listedAt, err = a.Source.Tables(ctx, max(after, min(max(l.Replay, l.Listed), a.goal.Until))); err != nil {
+		return err
+	}
+	a.reader.SetUntil(min(a.listedAt, a.goal.Until))
+	if last := max(after, a.goal.Until); last < a.listedAt {
+		a.listed, err = a.undoDDL(ctx, a.listed, last, a.listedAt)
+	}
+	return err
+}
+
+// undoDDL turns the tables as of one point in the feed into those as of an earlier one.
+func (a *attempt) undoDDL(ctx context.Context, later []*sinks.Table, from, to pg.LSN) ([]*sinks.Table, error) {
+	var earlier []*sinks.Table
+	changed := map[pg.OID]bool{}
+	for rest := Subscribe(a.Store, Selection{After: from, Until: to}); ; {
+		events, err := rest.Next(ctx)
+		// Damage past the goal must not keep the sink from what comes before it.
+		if errors.Is(err, io.EOF) || errors.Is(err, storage.ErrDamaged) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		for i := range events {
+			if e := &events[i]; e.Op == sinks.OpSchema && !changed[e.Table.OID] {
+				if changed[e.Table.OID] = true; e.Change.Action != sinks.ActionCreate {
+					earlier = append(earlier, cmp.Or(e.Change.Previous, e.Table))
+				}
+			}
+		}
+	}
+	for _, t := range later {
+		if !changed[t.OID] {
+			earlier = append(earlier, t)
+		}
+	}
+	return earlier, nil
+}
+
 // reconcile compares the ledger with the tables that there are at the sink's position, to find what a
 // change of filter has brought in or left out, and what an operator has asked for.
-func (a *attempt) reconcile(all []*sinks.Table) {
+// current says that no earlier run's filter has shaped the rest of the feed.
+func (a *attempt) reconcile(all []*sinks.Table, current bool) {
 	l := a.ledger
 	present := map[pg.OID]bool{}
 	for _, t := range all {
@@ -165,7 +224,7 @@ func (a *attempt) reconcile(all []*sinks.Table) {
 			state.Known = l.Adopting || !l.Copies
 			state.Owed = !state.Known
 		}
-		requested := false
+		requested := l.lacksColumn(t, a.config.ExcludeColumns)
 		for _, request := range l.Requests {
 			requested = requested || request.Match(t)
 		}
@@ -175,9 +234,13 @@ func (a *attempt) reconcile(all []*sinks.Table) {
 	}
 	for oid, state := range l.tables {
 		// A table that was copied ahead of the feed may not have come into it yet.
-		if !present[oid] && (state.Cut == nil || !state.matches(a.Tables) || !state.matches(a.config.Tables)) {
+		if !present[oid] && state.Cut == nil {
 			l.forget(oid)
 		}
 	}
+	if l.LeftOut = nil; current {
+		l.Filters = nil
+	}
+	a.takeSettings()
 	l.Adopting, l.Requests, a.reconciled, a.dirty = false, nil, true, true
 }

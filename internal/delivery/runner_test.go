@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -111,10 +112,36 @@ func TestAPositionInTheDestination(t *testing.T) {
 		wantError(t, w.run(config.StartOldest, w.end), "no longer retained")
 		w.wantHeld()
 	})
+	t.Run("that went back into a sync starts it over", func(t *testing.T) {
+		w := newWorld(t, 3)
+		w.runAsCopied(w.end)
+		w.to.held, w.to.position.LSN, w.to.position.Syncing = nil, 110, true
+		wantError(t, w.run(config.StartSnapshot, w.end), errNoServer.Error())
+		w.wantHeld()
+	})
 	t.Run("that has vanished stops the sink", func(t *testing.T) {
 		w := newWorld(t, 3)
 		must(t, w.run(config.StartOldest, 110))
 		w.to.position = sinks.Position{}
 		wantError(t, w.run(config.StartOldest, w.end), "lost its position")
 	})
+}
+
+// The file sink reads on from the saved mark, and refuses a commit there that the saved LSN already covers.
+func TestASinkAheadOfTheFeedGetsBackThePositionThatItCommitted(t *testing.T) {
+	w := newWorld(t, 3)
+	w.runAsCopied(110)
+	committed := w.to.position
+	w.to.position.LSN = w.end + 10
+	stopped, stop := context.WithCancel(t.Context())
+	stop()
+	for range 2 {
+		wantError(t, w.runWithin(stopped, config.StartSnapshot, pg.MaxLSN), "canceled")
+		if w.to.saved != committed {
+			t.Fatalf("Open got %+v, want %+v", w.to.saved, committed)
+		}
+	}
+	if saved, err := Saved(w.store); err != nil || saved[0].Position != w.end {
+		t.Fatalf("the sink needs the feed after %+v, want %s: %v", saved, w.end, err)
+	}
 }

@@ -48,6 +48,9 @@ type member struct {
 
 func newFleet(cfg *config.Config, setting *delivery.Setting) (*fleet, error) {
 	f := &fleet{cfg: cfg, setting: setting, changed: make(chan struct{}, 1)}
+	if err := delivery.NoteFilter(setting.Store, setting.Tables); err != nil {
+		return nil, err
+	}
 	for _, sink := range cfg.Sinks {
 		runner, err := delivery.NewRunner(setting, sink)
 		if err != nil {

@@ -39,3 +39,12 @@ func (c Columns) IsEmpty() bool { return len(c.exclude) == 0 }
 
 // String returns the canonical text, which ParseColumns reads back.
 func (c Columns) String() string { return c.exclude.String() }
+
+// MarshalText returns the canonical text, which data folders store.
+func (c Columns) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote.
+func (c *Columns) UnmarshalText(text []byte) (err error) {
+	*c, err = ParseColumns(string(text))
+	return err
+}
