@@ -47,7 +47,8 @@ type Decoder struct {
 	failure error
 	records status.Records
 
-	// lastXID is that of the last record parsed, so it is not that of a subtransaction's first record.
+	// lastXID is that of the last change to a row, so no later record has news of its top-level transaction.
+	// Other records prove nothing: a parallel worker writes them, and leaves that news to its leader.
 	lastXID pg.ShortXID
 	change  wal.RowChange
 	outcome wal.Outcome
@@ -118,11 +119,14 @@ func (d *Decoder) route(record *wal.Record) (status.Route, error) {
 	if err := record.Parse(); err != nil {
 		return 0, err
 	}
-	if d.lastXID = record.XID; record.Top != 0 {
+	if record.Top != 0 {
 		d.builder.Assign(d.builder.Widen(record.XID), d.builder.Widen(record.Top))
 	}
 	switch record.Manager {
 	case wal.ManagerHeap, wal.ManagerHeap2:
+		if record.HeapOp() != wal.HeapNone {
+			d.lastXID = record.XID
+		}
 		return d.routeHeap(record)
 	case wal.ManagerXact:
 		return d.routeXact(record)
