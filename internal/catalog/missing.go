@@ -16,22 +16,18 @@ type missingValue string
 const (
 	// missingStored is the array as the WAL has it.
 	missingStored = 's'
-	// missingPrinted is the array's text, which is all that SQL can give.
-	missingPrinted = 'p'
-	// missingLasting is the element's text, respelled so that it stays true when its type changes.
+	// missingUnread stands for the value while the catalogs are being read.
+	missingUnread = 'u'
+	// missingLasting is the element's text, which is all that SQL can give, respelled to stay true when its type changes.
 	missingLasting = 'l'
 )
 
 // missing returns an attribute's missing value as JSON, or nil.
 func (s *resolver) missing(a *attribute) []byte {
-	if a.missing == "" || s.err != nil {
+	if a.missing == "" || s.err != nil || s.isOrphan(a.typ) {
 		return nil
 	}
-	s.orphaned = false
 	t := s.printable(a.typ)
-	if s.orphaned {
-		return nil
-	}
 	codec := pgtext.Compile(t)
 	stored, text := a.missing.forms(t)
 	if text != nil {
@@ -45,7 +41,7 @@ func (s *resolver) missing(a *attribute) []byte {
 // forms returns the value as a stored array or as its present text, whichever is known.
 func (m missingValue) forms(t *pgtext.Type) (stored []byte, text *string) {
 	switch {
-	case m == "" || m[0] == missingPrinted:
+	case m == "" || m[0] == missingUnread:
 		return nil, nil
 	case m[0] == missingStored:
 		return []byte(m[1:]), nil
@@ -54,10 +50,10 @@ func (m missingValue) forms(t *pgtext.Type) (stored []byte, text *string) {
 	return nil, &present
 }
 
-// lasting turns a missingPrinted value into a missingLasting one.
-func (s *resolver) lasting(a *attribute, aliases []pg.OID) missingValue {
-	element, _, _ := cutLiteral(strings.TrimPrefix(string(a.missing[1:]), "{"), "}")
-	return missingValue(string(missingLasting) + (&respelling{toLasting: true, aliases: aliases}).value(element, s.printable(a.typ)))
+// lasting makes a missingLasting value of the text of attmissingval.
+func (s *resolver) lasting(array string, typ pg.OID, aliases []pg.OID) missingValue {
+	element, _, _ := cutLiteral(strings.TrimPrefix(array, "{"), "}")
+	return missingValue(string(missingLasting) + (&respelling{toLasting: true, aliases: aliases}).value(element, s.printable(typ)))
 }
 
 // respelling converts between a value's text and its lasting form, in which an enum label is its OID

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -150,4 +151,16 @@ func TestShortCompositeHasItsTablesMissingValues(t *testing.T) {
 	if want := jsontext.AppendString(nil, []byte(r.server.Value(t, r.db, "select t from t"))); err != nil || string(got) != string(want) {
 		t.Fatalf("got %s, %v, want %s", got, err, want)
 	}
+}
+
+// Removing the dependencies has the outcome of a race between DROP TYPE and ADD COLUMN.
+func TestMissingValuesOfDroppedTypesAreLeftOut(t *testing.T) {
+	pgtest.ForEachMajor(t, func(t *testing.T, major int) {
+		r := newOneRow(t, pgtest.Start(t, major), "create type gone as enum ('a'); create domain over as gone; create type rec as (g gone)",
+			"gone default 'a'", "gone[] default '{a}'", "over default 'a'", "rec default '(a)'", "int default 7")
+		r.server.Exec(t, r.db, "delete from pg_depend where deptype = 'n' and refobjid in ('gone'::regtype, 'gone[]'::regtype)", "drop type gone")
+		if values, _ := r.read(); !slices.Equal(values, []missingValue{"", "", "", "", "l7"}) {
+			t.Errorf("the missing values are %q", values)
+		}
+	})
 }

@@ -137,7 +137,7 @@ func (c *Catalog) seed(query Query, statements []string) error {
 			}
 		}
 	}
-	return c.respellMissingValues(query)
+	return c.readMissingValues(query)
 }
 
 func selection(column SystemColumn) string {
@@ -146,7 +146,7 @@ func selection(column SystemColumn) string {
 	case typeRegproc:
 		return column.Name + "::oid"
 	case typeAnyArray:
-		return column.Name + "::text"
+		return "nullif(" + column.Name + " is not null, false)"
 	}
 	return column.Name
 }
@@ -160,7 +160,7 @@ func storedForm(column SystemColumn, text string) []byte {
 	case column.Type == typeBool:
 		return wire.AppendBool(nil, text == "t")
 	case column.Type == typeAnyArray:
-		return append([]byte{missingPrinted}, text...)
+		return []byte{missingUnread}
 	case column.Type == typeFloat4:
 		value, _ := strconv.ParseFloat(text, 32)
 		return le.AppendUint32(nil, math.Float32bits(float32(value)))
@@ -174,23 +174,44 @@ func storedForm(column SystemColumn, text string) []byte {
 	return le.AppendUint32(nil, number[uint32](text))
 }
 
-// respellMissingValues can run only once every type has been read.
-func (c *Catalog) respellMissingValues(query Query) error {
+// readMissingValues can run only once every type has been read. The server fails to print a value whose type
+// was dropped under it, so such a one is not asked for.
+func (c *Catalog) readMissingValues(query Query) error {
 	s := &resolver{view: c.view(0)}
 	defer s.release()
+	var relations, numbers []string
 	for versions := range maps.Values(c.rows) {
-		v := versions[0]
-		if a, isAttribute := v.row.(*attribute); isAttribute && a.missing != "" && !a.dropped {
-			aliases, err := s.aliasesIn(a, query)
-			if err != nil {
-				return err
+		if a, isAttribute := versions[0].row.(*attribute); isAttribute && a.missing != "" {
+			if versions[0].setMissing(""); !a.dropped && !s.isOrphan(a.typ) {
+				relations, numbers = append(relations, fmt.Sprint(a.relation)), append(numbers, fmt.Sprint(a.number))
 			}
-			others := len(v.encoded) - len(wire.AppendBytes(nil, a.missing)) // it is the last field
-			a.missing = s.lasting(a, aliases)
-			v.encoded = wire.AppendBytes(v.encoded[:others], a.missing)
 		}
 	}
+	if s.err != nil || relations == nil {
+		return s.err
+	}
+	results, err := query(fmt.Sprintf(
+		`select attrelid, attnum, attmissingval::text from unnest('{%s}'::oid[], '{%s}'::int2[]) wanted (attrelid, attnum)
+		 join pg_attribute using (attrelid, attnum)`, strings.Join(relations, ","), strings.Join(numbers, ",")))
+	if err != nil {
+		return err
+	}
+	for _, row := range results[0] {
+		v := c.rows[key{kindAttribute, int16(number[int](row[1])), number[pg.OID](row[0])}][0]
+		a := v.row.(*attribute)
+		aliases, err := s.aliasesIn(a, query)
+		if err != nil {
+			return err
+		}
+		v.setMissing(s.lasting(row[2], a.typ, aliases))
+	}
 	return s.err
+}
+
+func (v *version) setMissing(value missingValue) {
+	a := v.row.(*attribute)
+	others := len(v.encoded) - len(wire.AppendBytes(nil, a.missing)) // it is the last field
+	a.missing, v.encoded = value, wire.AppendBytes(v.encoded[:others], value)
 }
 
 // aliasesIn returns the OIDs of the reg* values in an attribute's missing value, whose text has only their names.

@@ -62,6 +62,13 @@ func (s *resolver) typeRow(oid pg.OID) *typeRow {
 	return &typeRow{oid: oid, name: orphanName, namespace: schemaCatalog}
 }
 
+// isOrphan reports whether a type, or any that it is built on, no longer exists.
+func (s *resolver) isOrphan(oid pg.OID) bool {
+	s.orphaned = false
+	s.printable(oid)
+	return s.orphaned
+}
+
 func (s *resolver) schema(oid pg.OID) string {
 	if n := get[*namespace](s.view, key{kind: kindNamespace, oid: oid}); n != nil {
 		return n.name
