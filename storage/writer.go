@@ -159,7 +159,9 @@ func (s *Store) ingest() error {
 	if err != nil {
 		return s.explain(err)
 	}
-	table := sstable.NewWriter(objstorageprovider.NewFileWritable(file), s.pebble.MakeWriterOptions(0, pebbleFormat.MaxTableFormat()))
+	options := s.pebble.MakeWriterOptions(0, pebbleFormat.MaxTableFormat())
+	options.BlockSize = 1 // each block is checksummed alone, so damage to one spares its neighbours
+	table := sstable.NewWriter(objstorageprovider.NewFileWritable(file), options)
 	for _, j := range w.pending {
 		if err == nil {
 			err = table.Set(numberKey(prefixBlock, j.block), j.data)
