@@ -120,6 +120,16 @@ func definition(table *sinks.Table) string {
 	return string(feed.EncodeTable(table.WithColumns(columns)))
 }
 
+func definitionBefore(e *sinks.Event) string {
+	switch e.Change.Action {
+	case sinks.ActionCreate:
+		return ""
+	case sinks.ActionDrop:
+		return definition(e.Table)
+	}
+	return definition(e.Change.Previous)
+}
+
 func (p *replay) definitions() map[pg.OID]string {
 	_, all, err := p.Tables()
 	check(p.tb, err)
@@ -156,6 +166,9 @@ func testConcurrentDDL(t *testing.T, major int, seed uint64) {
 	want := sorted(fresh)
 	requireSame(t, sorted(p.definitions()), want)
 	p.events(func(e *sinks.Event) string {
+		if e.Change != nil && heard[e.Table.OID] != definitionBefore(e) {
+			t.Fatalf("%s takes the table for\n%s\nand readers last heard\n%s", describe(e), definitionBefore(e), heard[e.Table.OID])
+		}
 		switch {
 		case e.Change != nil && e.Change.Action == sinks.ActionDrop:
 			delete(heard, e.Table.OID)
@@ -177,4 +190,35 @@ func testConcurrentDDL(t *testing.T, major int, seed uint64) {
 		}
 	}
 	requireSame(t, restored.events(describe), p.events(describe))
+}
+
+func TestTypeChangesThatOverlapOtherTransactions(t *testing.T) {
+	s := startServer(t, pgtest.Newest())
+	s.Exec(t, db, "create type mood as enum ('sad'); create table a (m mood); create table b (m mood); create table log (n int)")
+	r := record(t, s)
+	slow, quick := querier(s.Connect(t, db)), querier(s.Connect(t, db))
+	for _, overlap := range [][2]string{
+		{"alter table a add n int; insert into log values (1)", "alter type mood add value 'glad'"},
+		{"alter type mood add value 'calm'; insert into log values (2)", "drop table b"},
+		{"insert into a values ('sad')", "alter type mood rename value 'sad' to 'blue'"},
+	} {
+		must(slow("begin", overlap[0]))
+		must(quick(overlap[1]))
+		must(slow("commit"))
+	}
+	p := r.stop().replay(t)
+	check(t, p.Decode(r.stream))
+	requireSame(t, p.events(func(e *sinks.Event) string {
+		if e.Change == nil {
+			return outline(e)
+		}
+		return fmt.Sprint(outline(e), " ", len(e.Table.Columns), e.Table.Columns[0].Labels, e.Change.Rewritten)
+	}), []string{
+		"alter a 1 [sad glad] false", "alter b 1 [sad glad] false",
+		"alter a 2 [sad glad] false", `insert log {"n":1}`,
+		"drop b 1 [sad glad] false",
+		"alter a 2 [sad glad calm] false", `insert log {"n":2}`,
+		"alter a 2 [blue glad calm] true",
+		`insert a {"m":"sad","n":null}`, "alter a 2 [blue glad calm] true",
+	})
 }

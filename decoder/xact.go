@@ -57,10 +57,12 @@ func (d *Decoder) abort(top, xid pg.XID) {
 
 func (d *Decoder) commit(record *wal.Record, top pg.XID) error {
 	d.lastCommit = d.outcome.Time
+	rewrittenAt := d.catalog.RewrittenAt()
 	if changes := d.catalog.Find(top); changes != nil {
-		changes.AnnounceLast()
-		d.emitSchemaChanges(changes, catalog.Writer{XID: top, Top: top}, record.Start)
-		changes.Commit()
+		by := catalog.Writer{XID: top, Top: top}
+		d.restate(changes, by, record.Start)
+		d.announce(changes, by, record.Start)
+		changes.Commit(record.End)
 	}
 	t := d.buffer.Find(top)
 	if err := d.verify(t, record.End); err != nil {
@@ -72,6 +74,11 @@ func (d *Decoder) commit(record *wal.Record, top pg.XID) error {
 	case record.End <= d.builder.ConsistentAt():
 		d.buffer.Abort(t) // the feed begins where it has every commit
 	default:
+		if t.First() < rewrittenAt {
+			if err := d.flagOutdated(t); err != nil {
+				return fmt.Errorf("transaction %d, which commits at %s: %w: %s", top, record.End, err, remedyReset)
+			}
+		}
 		if t.Widens() {
 			d.buffer.Widen()
 		}
@@ -112,38 +119,6 @@ func (d *Decoder) verify(t *reorder.Txn, end pg.LSN) error {
 		}
 	}
 	return nil
-}
-
-// announce puts the schema events of the writer's DDL, if it has any, before the change that follows.
-func (d *Decoder) announce(changes *catalog.Txn, by catalog.Writer, at pg.LSN) {
-	if changes != nil {
-		changes.Announce(by.XID)
-		d.emitSchemaChanges(changes, by, at)
-	}
-}
-
-func (d *Decoder) emitSchemaChanges(changes *catalog.Txn, by catalog.Writer, at pg.LSN) {
-	announced, err := changes.Announced()
-	if len(announced) == 0 && err == nil {
-		return
-	}
-	t := d.enter(by, at)
-	if err != nil {
-		t.Fail(reorder.Failure{Text: err.Error()})
-	}
-	for i := range announced {
-		change := &announced[i]
-		is := d.filter.tables.Match(change.Table)
-		was := change.Previous != nil && d.filter.tables.Match(change.Previous)
-		if is && !was && change.Previous != nil {
-			t.SetWidens()
-		}
-		if is || was {
-			t.AddSchemaChange(feed.AppendSchemaChange(t.Tail(), change))
-		} else {
-			t.SkipSchemaChange()
-		}
-	}
 }
 
 // ownPrefix marks the messages that walfeed commits to find a place in the WAL.

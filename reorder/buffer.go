@@ -79,23 +79,29 @@ func (b *Buffer) Begin(top pg.XID, lsn pg.LSN) *Txn {
 
 // Commit releases a transaction to the feed, unless it has no events. at is when it committed on this server.
 func (b *Buffer) Commit(t *Txn, commit *feed.Commit, at pg.Timestamp) {
+	events := t.events + t.schemaEvents
+	if events == 0 {
+		b.Abort(t)
+		return
+	}
 	if len(t.tail) >= largeTail {
 		t.spill(nil)
 	}
-	if t.size() > 0 {
-		out, block := b.store.Tail()
-		for _, shape := range t.shapes.list {
-			out = shape.Define(out, block)
-		}
-		out = feed.AppendBegin(out, commit)
-		var spilled []feed.BlockID
-		for _, s := range t.spilled {
-			out, spilled = feed.AppendSpilled(out, s.block, s.size), append(spilled, s.block)
-		}
-		b.store.Extend(feed.AppendCommit(append(out, t.tail...)), commit.LSN, at, spilled)
-		b.commits++
-		b.rows += t.events
+	out, block := b.store.Tail()
+	for _, shape := range t.shapes.list {
+		out = shape.Define(out, block)
 	}
+	out = feed.AppendBegin(out, commit)
+	for _, change := range t.restated {
+		out = feed.AppendRestated(out, change)
+	}
+	var spilled []feed.BlockID
+	for _, s := range t.spilled {
+		out, spilled = feed.AppendSpilled(out, s.block, s.size), append(spilled, s.block)
+	}
+	b.store.Extend(feed.AppendCommit(append(out, t.tail...)), commit.LSN, at, spilled)
+	b.commits++
+	b.rows += events
 	b.end(t)
 }
 

@@ -99,10 +99,28 @@ func (m *model) end(ended *session) {
 	m.sessions = slices.DeleteFunc(m.sessions, func(s *session) bool { return s == ended })
 }
 
+func (s *session) restate(t *rapid.T) (restated []*feed.SchemaChange) {
+	for i := range s.changes {
+		c := &s.changes[i]
+		if c.op != sinks.OpSchema {
+			continue
+		}
+		if c.text, c.leftOut = fmt.Sprint("restated ", i), rapid.Bool().Draw(t, "void"); c.leftOut {
+			restated = append(restated, nil)
+		} else {
+			restated = append(restated, &feed.SchemaChange{Table: &sinks.Table{Name: c.text}})
+		}
+	}
+	return restated
+}
+
 func (m *model) commit(t *rapid.T, s *session) {
 	txn := m.buffer.Find(s.stack[0])
 	if failed := slices.ContainsFunc(s.changes, func(c change) bool { return c.failed }); failed != (len(txn.Failures()) > 0) {
 		t.Fatalf("the failures are %v", txn.Failures())
+	}
+	if rapid.Bool().Draw(t, "restate") {
+		txn.Restate(s.restate(t))
 	}
 	m.lsn += 8
 	m.buffer.Commit(txn, &feed.Commit{LSN: m.lsn, XID: s.stack[0]}, 0)
@@ -154,13 +172,13 @@ func (m *model) actions() map[string]func(*rapid.T) {
 				txn.Add(feed.AppendMessage(txn.Tail(), []byte("p"), []byte("inside")), nil)
 				s.did(change{op: sinks.OpMessage, text: "inside"})
 			case 1:
-				txn.AddSchemaChange(feed.AppendSchemaChange(txn.Tail(), &feed.SchemaChange{Table: &sinks.Table{Name: "t"}}))
+				txn.AddSchemaChange(&feed.SchemaChange{Table: &sinks.Table{Name: "t"}})
 				s.did(change{op: sinks.OpSchema, text: "t"})
 			case 2:
 				txn.Skip()
 				s.did(change{leftOut: true})
 			case 3:
-				txn.SkipSchemaChange()
+				txn.AddSchemaChange(nil)
 				s.did(change{op: sinks.OpSchema, leftOut: true})
 			default:
 				txn.Fail(Failure{Text: "bad"})

@@ -19,7 +19,7 @@ import (
 //	TOAST data, count × (relation, id, chunks, start, end)
 //	speculative rows, count × (xid, tablespace, file, page, offset, start, end, has shape, [shape])
 //
-//	counters: seq, schema seq, events     shape: id, definition
+//	counters: seq, schema seq, events, schema events     shape: id, definition
 
 // Save hands over each transaction that changed since the last call, with a nil state for one that has ended.
 func (b *Buffer) Save(put func(top pg.XID, state []byte)) {
@@ -48,7 +48,7 @@ func appendShape(dst []byte, shape *feed.Shape) []byte {
 
 func (t *Txn) encode() []byte {
 	out := wire.AppendBool(wire.AppendBool(wire.AppendUvarint([]byte(nil), t.first), t.leftOut), t.partial)
-	out = wire.AppendBytes(appendNumbers(wire.AppendBool(out, t.widens), t.seq, t.schemaSeq, t.events), t.tail)
+	out = wire.AppendBytes(appendNumbers(wire.AppendBool(out, t.widens), t.seq, t.schemaSeq, t.events, t.schemaEvents), t.tail)
 	out = wire.AppendUvarint(out, len(t.spilled))
 	for _, s := range t.spilled {
 		out = appendNumbers(out, uint64(s.block), uint64(s.size))
@@ -59,7 +59,7 @@ func (t *Txn) encode() []byte {
 	}
 	out = wire.AppendUvarint(out, len(t.marks))
 	for _, m := range t.marks {
-		out = appendNumbers(out, uint64(m.xid), uint64(m.size), uint64(m.failures), m.seq, m.schemaSeq, m.events)
+		out = appendNumbers(out, uint64(m.xid), uint64(m.size), uint64(m.failures), m.seq, m.schemaSeq, m.events, m.schemaEvents)
 	}
 	out = wire.AppendUvarint(out, len(t.failures))
 	for _, f := range t.failures {
@@ -85,7 +85,7 @@ func (b *Buffer) Restore(top pg.XID, state []byte) error {
 	in := wire.NewReader(state)
 	number := func() int { return int(in.Uvarint()) }
 	oid := func() pg.OID { return pg.OID(in.Uvarint()) }
-	readCounters := func() counters { return counters{in.Uvarint(), in.Uvarint(), in.Uvarint()} }
+	readCounters := func() counters { return counters{in.Uvarint(), in.Uvarint(), in.Uvarint(), in.Uvarint()} }
 	readShape := func() *feed.Shape {
 		return &feed.Shape{ID: feed.ShapeID(in.Uvarint()), Definition: bytes.Clone(in.Bytes())}
 	}

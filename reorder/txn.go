@@ -24,6 +24,8 @@ type Txn struct {
 	// marks rise in xid. Each is the state before the first change of that subtransaction or of a descendant.
 	marks    []mark
 	failures []Failure
+	// restated is set just before the commit, so no checkpoint has it.
+	restated []*feed.SchemaChange
 
 	toast       toast
 	speculative []speculativeRow
@@ -45,7 +47,11 @@ type spilledBlock struct {
 }
 
 // counters number a transaction's events. A rollback winds them back, so that they depend only on what commits.
-type counters struct{ seq, schemaSeq, events uint64 }
+type counters struct {
+	seq, schemaSeq uint64
+	// events and schemaEvents count those of each that the filter lets through.
+	events, schemaEvents uint64
+}
 
 type mark struct {
 	xid      pg.XID
@@ -92,7 +98,7 @@ func (t *Txn) Enter(xid pg.XID) {
 	}
 }
 
-// Tail returns the buffer to which the caller appends one record, for Add or AddSchemaChange.
+// Tail returns the buffer to which the caller appends one record, for Add.
 func (t *Txn) Tail() []byte { return t.tail }
 
 // Add numbers and keeps the change that was appended to Tail. shape is nil for a message.
@@ -101,20 +107,37 @@ func (t *Txn) Add(tail []byte, shape *feed.Shape) {
 		t.shapes.add(shape)
 	}
 	t.seq++
+	t.events++
 	t.keep(tail, t.seq)
 }
 
-// AddSchemaChange numbers and keeps the schema change that was appended to Tail.
-func (t *Txn) AddSchemaChange(tail []byte) {
-	t.schemaSeq++
-	t.keep(tail, t.schemaSeq)
+// AddSchemaChange numbers and keeps a schema change, which is nil if the filter leaves it out.
+func (t *Txn) AddSchemaChange(change *feed.SchemaChange) {
+	if t.schemaSeq++; change != nil {
+		t.schemaEvents++
+	}
+	t.keep(feed.AppendSchemaChange(t.tail, change), t.schemaSeq)
+}
+
+// AddLastSchemaChange keeps a schema change just before the commit. Call it in the order of the tables' OIDs,
+// from which such changes take their numbers, because only the tables that the filter follows can have one.
+func (t *Txn) AddLastSchemaChange(change *feed.SchemaChange) {
+	t.schemaEvents++
+	t.keep(feed.AppendSchemaChange(t.tail, change), t.schemaSeq+uint64(change.Table.OID))
+}
+
+// Restate replaces the schema changes so far, one for one, just before the commit. nil leaves one out.
+func (t *Txn) Restate(changes []*feed.SchemaChange) {
+	t.restated, t.schemaEvents = changes, 0
+	for _, change := range changes {
+		if change != nil {
+			t.schemaEvents++
+		}
+	}
 }
 
 // Skip counts a change that the filter leaves out, so that the others' numbers do not depend on the filter.
 func (t *Txn) Skip() { t.seq, t.leftOut = t.seq+1, true }
-
-// SkipSchemaChange is Skip for a schema change.
-func (t *Txn) SkipSchemaChange() { t.schemaSeq++ }
 
 // Fail counts a change that could not be decoded. Only a table's first failure is kept.
 func (t *Txn) Fail(f Failure) {
@@ -123,6 +146,12 @@ func (t *Txn) Fail(f Failure) {
 		t.failures = append(t.failures, f)
 	}
 }
+
+// First returns where the transaction's first change is.
+func (t *Txn) First() pg.LSN { return t.first }
+
+// Shapes returns the shapes of its rows, also of those that were rolled back.
+func (t *Txn) Shapes() []*feed.Shape { return t.shapes.list }
 
 // Failures returns the changes that could not be decoded and were not rolled back.
 func (t *Txn) Failures() []Failure { return t.failures }
@@ -138,7 +167,6 @@ func (t *Txn) Widens() bool { return t.widens }
 
 func (t *Txn) keep(tail []byte, seq uint64) {
 	feed.SetSeq(tail[len(t.tail):], seq)
-	t.events++
 	b := t.buffer
 	if len(tail) >= largeTail && cap(tail) < feed.BlockSize {
 		tail = append(feed.NewBlock(), tail...) // once, where growing would move it many times

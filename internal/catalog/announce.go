@@ -3,7 +3,6 @@ package catalog
 import (
 	"bytes"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/walfeed/walfeed/internal/feed"
@@ -14,17 +13,6 @@ import (
 // Announce compares each table that the transaction has affected with what readers last heard of it, and
 // queues the differences for Announced. Call it between statements: before a row, a message or the commit.
 func (t *Txn) Announce(xid pg.XID) { t.announce(xid, 0) }
-
-// AnnounceLast is Announce before the commit. It looks again at the tables announced earlier,
-// since others may have changed them, or their types, in the meantime.
-func (t *Txn) AnnounceLast() {
-	for _, oid := range slices.Sorted(maps.Keys(t.notes)) {
-		if last := t.notes[oid].lastAnnounced(); last != nil && last.generation != t.catalog.generation {
-			t.unannounced.add(oid)
-		}
-	}
-	t.announce(t.top, 0)
-}
 
 // Announced returns the queued changes, once each, and the first failure to work one out.
 func (t *Txn) Announced() ([]feed.SchemaChange, error) {
@@ -46,19 +34,43 @@ func (t *Txn) announce(xid pg.XID, except pg.OID) {
 			t.unannounced.add(oid)
 			continue
 		}
-		change, err := t.compare(oid, own, committed)
-		if err != nil && t.failure == nil {
-			t.failure = fmt.Errorf("the change to the table with OID %d cannot be described: %w", oid, err)
-		}
-		if err == nil && change != nil {
-			told := &note{kind: noteAnnounced, xid: xid, generation: t.catalog.generation}
-			if change.Action != sinks.ActionDrop {
-				told.shape = withoutFills(change.Table)
-			}
-			t.note(oid, told)
+		if change := t.difference(oid, own, committed); change != nil {
+			t.note(oid, &note{kind: noteAnnounced, xid: xid, change: change, generation: t.catalog.generation})
 			t.outbox = append(t.outbox, *change)
 		}
 	}
+}
+
+// difference returns what readers have yet to hear of a table, or nil.
+func (t *Txn) difference(oid pg.OID, own, committed *view) *feed.SchemaChange {
+	change, err := t.compare(oid, own, committed)
+	if err == nil {
+		return change
+	}
+	if t.failure == nil {
+		t.failure = fmt.Errorf("the change to the table with OID %d cannot be described: %w", oid, err)
+	}
+	return nil
+}
+
+// announced reports whether any of the transaction's announcements matches.
+func (t *Txn) announced(matches func(*note) bool) bool {
+	for _, n := range t.notes {
+		for ; n != nil; n = n.prior {
+			if n.kind == noteAnnounced && matches(n) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// shape returns the table as a noteAnnounced left it, which is nil after a drop.
+func (n *note) shape() *sinks.Table {
+	if n.change.Action == sinks.ActionDrop {
+		return nil
+	}
+	return withoutFills(n.change.Table)
 }
 
 func (n *note) lastAnnounced() *note {
@@ -95,17 +107,11 @@ func (t *Txn) compare(oid pg.OID, own, committed *view) (*feed.SchemaChange, err
 	}
 	notes := t.notes[oid]
 	last, rewritten := notes.lastAnnounced(), notes.since(noteRowsRewritten)
-	if last != nil && !rewritten && sameShape(last.shape, now) {
-		return nil, nil
-	}
 	var before *sinks.Table
-	// A table that the transaction changed only through a type is not locked, so readers may have heard more of it.
-	if last != nil && (t.direct.has(oid) || last.generation == t.catalog.generation) {
-		before = last.shape
+	if last != nil {
+		before = last.shape()
 	} else if before, err = committed.shapeOf(oid); err != nil {
 		return nil, err
-	} else if last != nil && (before == nil || sameShape(before, now)) {
-		before = last.shape // which readers hear after the others' changes, so it must be set right
 	}
 	switch {
 	case before == nil && now == nil:

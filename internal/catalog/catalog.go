@@ -71,7 +71,8 @@ type Catalog struct {
 	links links
 	txns  map[pg.XID]*Txn
 	// generation counts the commits that changed rows.
-	generation uint64
+	generation  uint64
+	rewrittenAt pg.LSN
 
 	committed relationCache
 	nextShape feed.ShapeID

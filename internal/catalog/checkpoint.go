@@ -19,9 +19,9 @@ import (
 //	"h"                          the header below, as JSON
 //	"r" kind, number, oid        count × (xmin, xmax, fields)
 //	"p" tablespace, file, page   since, count × tuple
-//	"t" xid                      generation, count × (action, xid, key, [note]), pending, shared, direct, affected, unannounced
+//	"t" xid                      generation, count × (action, xid, key, [note]), pending, shared, affected, unannounced
 //
-//	note: kind, generation, shape as JSON
+//	note: kind, generation, change as JSON
 const (
 	entryDialect = "d"
 	entryHeader  = "h"
@@ -37,6 +37,7 @@ type header struct {
 	Origins    origins       `json:"origins"`
 	Generation uint64        `json:"generation"`
 	NextShape  feed.ShapeID  `json:"next_shape"`
+	Rewritten  pg.LSN        `json:"rewritten_at"`
 }
 
 type watchedFile struct {
@@ -67,7 +68,7 @@ func (c *Catalog) touchRow(k key) {
 
 // Save hands over each entry that changed since the last call, with a nil value for one that is gone.
 func (c *Catalog) Save(put func(name string, value []byte)) error {
-	h := header{c.tablespace, c.movingTo, nil, c.origins, c.generation, c.nextShape}
+	h := header{c.tablespace, c.movingTo, nil, c.origins, c.generation, c.nextShape, c.rewrittenAt}
 	for file, k := range c.watched {
 		h.Watched = append(h.Watched, watchedFile{file.tablespace, file.number, k})
 	}
@@ -140,7 +141,7 @@ func (t *Txn) save() []byte {
 		if chain := notes[entry.key.oid]; entry.action == logNoted {
 			n := chain[len(chain)-1]
 			notes[entry.key.oid] = chain[:len(chain)-1]
-			out = wire.AppendBytes(wire.AppendUvarint(wire.AppendUvarint(out, n.kind), n.generation), feed.EncodeTable(n.shape))
+			out = wire.AppendBytes(wire.AppendUvarint(wire.AppendUvarint(out, n.kind), n.generation), feed.EncodeSchemaChange(n.change))
 		}
 	}
 	for _, set := range []*orderedSet[key]{&t.pending, &t.shared} {
@@ -149,7 +150,7 @@ func (t *Txn) save() []byte {
 			out = appendKey(out, k)
 		}
 	}
-	return wire.AppendList(wire.AppendList(wire.AppendList(out, t.direct.list), t.affected.list), t.unannounced.list)
+	return wire.AppendList(wire.AppendList(out, t.affected.list), t.unannounced.list)
 }
 
 // Restore rebuilds the catalog from every entry that Save has handed over and not taken back.
@@ -164,6 +165,7 @@ func Restore(builder *snapbuild.Builder, entries map[string][]byte) (*Catalog, e
 		return nil, err
 	}
 	c.tablespace, c.movingTo, c.origins, c.generation, c.nextShape = h.Tablespace, h.MovingTo, h.Origins, h.Generation, h.NextShape
+	c.rewrittenAt = h.Rewritten
 	for _, w := range h.Watched {
 		c.watched[fileKey{w.Tablespace, w.File}] = w.Kind % kinds
 	}
@@ -213,7 +215,7 @@ func (t *Txn) restore(in *wire.Reader) (err error) {
 			continue
 		}
 		n := &note{kind: noteKind(in.Uvarint()), xid: entry.xid, generation: in.Uvarint()}
-		if n.shape, err = feed.DecodeTable(in.Bytes()); err != nil {
+		if n.change, err = feed.DecodeSchemaChange(in.Bytes()); err != nil {
 			return err
 		}
 		t.note(entry.key.oid, n)
@@ -223,7 +225,7 @@ func (t *Txn) restore(in *wire.Reader) (err error) {
 			set.add(readKey(in))
 		}
 	}
-	for _, set := range []*orderedSet[pg.OID]{&t.direct, &t.affected, &t.unannounced} {
+	for _, set := range []*orderedSet[pg.OID]{&t.affected, &t.unannounced} {
 		for _, oid := range wire.ReadList[pg.OID](in) {
 			set.add(oid)
 		}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/walfeed/walfeed/internal/feed"
 	"github.com/walfeed/walfeed/internal/pg"
-	"github.com/walfeed/walfeed/sinks"
 )
 
 // Txn is the catalog changes of one open transaction.
@@ -20,8 +19,8 @@ type Txn struct {
 	pending orderedSet[key]
 	// shared are the types and schemas that it changed, which others may start to use meanwhile.
 	shared orderedSet[key]
-	// direct are the relations whose own rows it changed; affected adds those that depend on what it changed.
-	direct, affected orderedSet[pg.OID]
+	// affected are the relations that it changed, or that depend on what it changed.
+	affected orderedSet[pg.OID]
 	// unannounced are the affected relations that may differ from what its events have said so far.
 	unannounced orderedSet[pg.OID]
 	// generation is the catalog's when affected was last complete.
@@ -53,8 +52,8 @@ const (
 type note struct {
 	kind noteKind
 	xid  pg.XID
-	// shape, which is nil after a drop, and the catalog's generation are those of a noteAnnounced.
-	shape      *sinks.Table
+	// change and the catalog's generation are those of a noteAnnounced.
+	change     *feed.SchemaChange
 	generation uint64
 	prior      *note
 }
@@ -94,10 +93,7 @@ func (t *Txn) record(action logAction, xid pg.XID, k key) {
 
 // changed queues a subject. Nobody else can start to use one that is private.
 func (t *Txn) changed(subject key, private bool) {
-	t.pending.add(subject)
-	if subject.kind == kindClass {
-		t.direct.add(subject.oid)
-	} else if !private {
+	if t.pending.add(subject); subject.kind != kindClass && !private {
 		t.shared.add(subject)
 	}
 }
@@ -161,11 +157,12 @@ func (t *Txn) Rollback(xid pg.XID) {
 	}
 }
 
-func (t *Txn) undo(entry logEntry) {
+// undo returns the version that the entry made or removed, if it is no note.
+func (t *Txn) undo(entry logEntry) *version {
 	if entry.action == logNoted {
 		t.notes[entry.key.oid] = t.notes[entry.key.oid].prior
 		t.unannounced.add(entry.key.oid)
-		return
+		return nil
 	}
 	c := t.catalog
 	for i, v := range slices.Backward(c.rows[entry.key]) {
@@ -179,16 +176,20 @@ func (t *Txn) undo(entry logEntry) {
 			continue
 		}
 		t.pending.add(v.row.subject())
-		return
+		return v
 	}
+	return nil
 }
 
 // Commit ends the transaction, after its last Announce and before the builder hears of the commit.
-func (t *Txn) Commit() {
+func (t *Txn) Commit(end pg.LSN) {
 	c := t.catalog
 	t.settle()
 	for _, oid := range t.affected.list {
 		c.committed.forget(oid)
+	}
+	if t.announced(func(n *note) bool { return n.change.Rewritten }) {
+		c.rewrittenAt = end
 	}
 	for _, entry := range t.log {
 		if entry.action != logRemoved {

@@ -2,7 +2,6 @@ package feed
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -50,6 +49,7 @@ type Reader struct {
 	open       bool
 	skipping   bool
 	commit     Commit
+	restated   [][]byte
 
 	shapes map[ShapeID]*parsedShape
 	last   *parsedShape
@@ -179,7 +179,7 @@ func (r *Reader) read(kind Kind, payload []byte) error {
 		}
 	case kindCommit:
 		r.add(sinks.OpCommit, 0)
-		r.open, r.through = false, r.commit.LSN
+		r.open, r.through, r.restated = false, r.commit.LSN, nil
 	case kindMessage:
 		r.add(sinks.OpMessage, in.U64()).Message = readMessage(&in, true)
 	case kindLone:
@@ -188,6 +188,8 @@ func (r *Reader) read(kind Kind, payload []byte) error {
 		}
 	case kindSchema:
 		return r.readSchemaChange(&in)
+	case kindRestated:
+		r.restated = append(r.restated, in.Rest())
 	case kindSpilled:
 		return r.enterSpilled(BlockID(in.U64()), int(in.U32()))
 	default:
@@ -253,10 +255,15 @@ func readMessage(in *wire.Reader, transactional bool) *sinks.Message {
 }
 
 func (r *Reader) readSchemaChange(in *wire.Reader) error {
-	var change SchemaChange
-	seq := in.U64()
-	if err := json.Unmarshal(in.Rest(), &change); err != nil || change.Table == nil {
-		return r.damaged(errRecord)
+	seq, text := in.U64(), in.Rest()
+	if seq-1 < uint64(len(r.restated)) {
+		text = r.restated[seq-1]
+	}
+	change, err := DecodeSchemaChange(text)
+	if err != nil {
+		return r.damaged(err)
+	} else if change == nil {
+		return nil
 	}
 	e := r.add(sinks.OpSchema, seq)
 	e.Table, e.Change = change.Table, &sinks.SchemaChange{Action: change.Action, Previous: change.Previous, Rewritten: change.Rewritten}

@@ -10,7 +10,8 @@
 //	commit
 //	insert, update, delete, truncate
 //	           seq u64, shape u32, size of old u32, size of new u32, old, new, unchanged
-//	schema     seq u64, the change as JSON
+//	schema     seq u64, the change as JSON, which is null if it is left out
+//	restated   a change as JSON, or null; the n-th after a begin stands for the schema record with seq n
 //	message    seq u64, size of prefix u32, prefix, content
 //	lone       lsn u64, size of prefix u32, prefix, content
 //	spilled    block u64, how many of its bytes count u32
@@ -44,6 +45,7 @@ const (
 	kindMessage
 	kindLone
 	kindSpilled
+	kindRestated
 )
 
 const (
@@ -167,8 +169,26 @@ type SchemaChange struct {
 	Rewritten bool         `json:"rewritten,omitempty"`
 }
 
-// AppendSchemaChange appends a schema change, still to be numbered.
+// EncodeSchemaChange returns the stored form of a change; nil becomes JSON's null.
+func EncodeSchemaChange(change *SchemaChange) []byte { return marshal(change) }
+
+// DecodeSchemaChange reads what EncodeSchemaChange wrote.
+func DecodeSchemaChange(text []byte) (*SchemaChange, error) {
+	var change *SchemaChange
+	if err := json.Unmarshal(text, &change); err != nil || change != nil && change.Table == nil {
+		return nil, errRecord
+	}
+	return change, nil
+}
+
+// AppendSchemaChange appends a schema change, still to be numbered. nil only keeps a place, for AppendRestated.
 func AppendSchemaChange(dst []byte, change *SchemaChange) []byte {
 	text := marshal(change)
 	return append(le.AppendUint64(appendFrame(dst, kindSchema, 8+len(text)), 0), text...)
+}
+
+// AppendRestated appends what is to stand for a transaction's next schema change, which may have been spilled.
+func AppendRestated(dst []byte, change *SchemaChange) []byte {
+	text := marshal(change)
+	return append(appendFrame(dst, kindRestated, len(text)), text...)
 }
