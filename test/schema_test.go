@@ -195,3 +195,33 @@ func TestGeneratedColumnsHaveValues(t *testing.T) {
 			"update public.g old{twice:2} new{twice:4 n:2}", "delete public.g old{twice:4}")
 	})
 }
+
+// What the catalogs held at init must read as it would have from the WAL.
+func TestCatalogTextWithNoFormInUTF8(t *testing.T) {
+	const ddl = `do $$ declare odd text := 'a' || convert_from('\x81', current_setting('server_encoding')); begin
+		execute format('create schema %1$s; create type %1$s.e as enum (%2$L); create table %1$s.%2$I (n int)', 'NAME', odd);
+		execute format('alter table %s.%I replica identity full', 'NAME', odd);
+		execute format('insert into %s.%I values (1)', 'NAME', odd);
+		execute format('alter table %1$s.%2$I add t text default %2$L, add e %1$s.e default %2$L', 'NAME', odd);
+		execute format('create view %s.plain as table %1$s.%I', 'NAME', odd);
+	end $$`
+	onEachMajor(t, func(t *testing.T, major int) {
+		s := pgtest.Start(t, major)
+		for _, encoding := range []string{"SQL_ASCII", "WIN1252"} {
+			db := s.NewDatabase(t, "template template0 encoding", encoding)
+			s.Exec(t, db, strings.ReplaceAll(ddl, "NAME", "before"))
+			f := rig.New(t, s, db).Init()
+			s.Exec(t, db, strings.ReplaceAll(ddl, "NAME", "after"), "delete from before.plain", "delete from after.plain")
+			f.CatchUp()
+			var got []string
+			for _, e := range f.Events() {
+				if e.Op == "delete" {
+					got = append(got, e.Table+" "+e.Old.Get("t")+" "+e.Old.Get("e"))
+				}
+			}
+			if want := `a\x81 {"raw":"6181"} "a\\x81"`; !slices.Equal(got, []string{want, want}) {
+				t.Errorf("in %s the deletes are %q, want %q twice", encoding, got, want)
+			}
+		}
+	})
+}

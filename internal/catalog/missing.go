@@ -2,6 +2,8 @@ package catalog
 
 import (
 	"cmp"
+	"encoding/binary"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -50,10 +52,32 @@ func (m missingValue) forms(t *pgtext.Type) (stored []byte, text *string) {
 	return nil, &present
 }
 
-// lasting makes a missingLasting value of the text of attmissingval.
-func (s *resolver) lasting(array string, typ pg.OID, aliases []pg.OID) missingValue {
+// fromText makes a missing value of the text of attmissingval, which is in the database's encoding.
+func (s *resolver) fromText(array string, a *attribute, aliases []pg.OID) missingValue {
 	element, _, _ := cutLiteral(strings.TrimPrefix(array, "{"), "}")
-	return missingValue(string(missingLasting) + (&respelling{toLasting: true, aliases: aliases}).value(element, s.printable(typ)))
+	t := s.printable(a.typ)
+	text, err := s.printer.AppendUTF8(nil, []byte(element))
+	switch {
+	case err == nil:
+	case t.Labels != nil:
+		text = s.UTF8([]byte(element))
+	case s.textForm(a.typ) == "textout":
+		return storedText(element) // which prints raw
+	default:
+		s.err = cmp.Or(s.err, fmt.Errorf("the default that the column %q of %q was added with has no equivalent in UTF-8: "+
+			"run VACUUM FULL on that table, which moves the value into its rows", a.name, need[class](s, classKey(a.relation)).name))
+	}
+	return missingValue(string(missingLasting) + (&respelling{toLasting: true, aliases: aliases}).value(string(text), t))
+}
+
+// storedText returns the array of one text as the WAL would have it.
+func storedText(text string) missingValue {
+	array := []byte{missingStored}
+	// One dimension, no nulls, the element's type, the dimension's length and lower bound, and the element's header.
+	for _, word := range []int{1, 0, typeText, 1, 1, (varlenaHeader + len(text)) << 2} {
+		array = binary.LittleEndian.AppendUint32(array, uint32(word))
+	}
+	return missingValue(append(array, text...))
 }
 
 // respelling converts between a value's text and its lasting form, in which an enum label is its OID

@@ -91,13 +91,13 @@ func Read(query Query, dialect *Dialect, files Files, builder *snapbuild.Builder
 	for k, file := range files.numbers {
 		c.watched[fileKey{0, file}] = kind(k)
 	}
-	results, err := query(`select roident, roname from pg_replication_origin`)
+	results, err := query(`select roident, ` + unconverted("roname") + ` from pg_replication_origin`)
 	if err != nil {
 		return nil, err
 	}
 	c.origins = origins{files.origins, map[wal.OriginID]string{}}
 	for _, row := range results[0] {
-		c.origins.Names[number[wal.OriginID](row[0])] = row[1]
+		c.origins.Names[number[wal.OriginID](row[0])] = string(c.UTF8(fromHex(row[1])))
 	}
 	return c, c.seed(query, c.selections([kinds]string{
 		kindClass: "true", kindAttribute: "attnum > 0 and attrelid in (select oid from pg_class where relkind not in ('i', 'I', 'S'))",
@@ -130,7 +130,7 @@ func (c *Catalog) seed(query Query, statements []string) error {
 		for _, texts := range rows {
 			var encoded []byte
 			for n, i := range e.wanted {
-				encoded = wire.AppendBytes(encoded, storedForm(e.columns[i], texts[n]))
+				encoded = wire.AppendBytes(encoded, c.storedForm(e.columns[i], texts[n]))
 			}
 			if row := parseRow(kind(k), encoded); row != nil {
 				c.addVersion(&version{encoded: encoded, row: row})
@@ -145,18 +145,32 @@ func selection(column SystemColumn) string {
 	switch column.Type {
 	case typeRegproc:
 		return column.Name + "::oid"
+	case typeName, typeText:
+		return unconverted(column.Name)
 	case typeAnyArray:
 		return "nullif(" + column.Name + " is not null, false)"
 	}
 	return column.Name
 }
 
+// unconverted selects a text's own bytes, for fromHex. The server would fail on one that has no form in UTF-8.
+func unconverted(expression string) string {
+	return `encode(decode(replace(` + expression + `::text, E'\\', E'\\\\'), 'escape'), 'hex')`
+}
+
+func fromHex(text string) []byte {
+	decoded, _ := hex.DecodeString(text) // the server printed it
+	return decoded
+}
+
 // storedForm turns a column's text into its field.
-func storedForm(column SystemColumn, text string) []byte {
+func (c *Catalog) storedForm(column SystemColumn, text string) []byte {
 	le := binary.LittleEndian
 	switch {
-	case text == "" || column.Type == typeName || column.Type == typeText || column.Type == typeChar:
+	case text == "" || column.Type == typeChar:
 		return []byte(text)
+	case column.Type == typeName || column.Type == typeText:
+		return c.UTF8(fromHex(text))
 	case column.Type == typeBool:
 		return wire.AppendBool(nil, text == "t")
 	case column.Type == typeAnyArray:
@@ -191,8 +205,8 @@ func (c *Catalog) readMissingValues(query Query) error {
 		return s.err
 	}
 	results, err := query(fmt.Sprintf(
-		`select attrelid, attnum, attmissingval::text from unnest('{%s}'::oid[], '{%s}'::int2[]) wanted (attrelid, attnum)
-		 join pg_attribute using (attrelid, attnum)`, strings.Join(relations, ","), strings.Join(numbers, ",")))
+		`select attrelid, attnum, %s from unnest('{%s}'::oid[], '{%s}'::int2[]) wanted (attrelid, attnum)
+		 join pg_attribute using (attrelid, attnum)`, unconverted("attmissingval"), strings.Join(relations, ","), strings.Join(numbers, ",")))
 	if err != nil {
 		return err
 	}
@@ -203,7 +217,7 @@ func (c *Catalog) readMissingValues(query Query) error {
 		if err != nil {
 			return err
 		}
-		v.setMissing(s.lasting(row[2], a.typ, aliases))
+		v.setMissing(s.fromText(string(fromHex(row[2])), a, aliases))
 	}
 	return s.err
 }
@@ -225,9 +239,5 @@ func (s *resolver) aliasesIn(a *attribute, query Query) ([]pg.OID, error) {
 	if err != nil {
 		return nil, err
 	}
-	sent, err := hex.DecodeString(results[0][0][0])
-	if err != nil {
-		return nil, err
-	}
-	return codec.SentAliases(sent)
+	return codec.SentAliases(fromHex(results[0][0][0]))
 }
