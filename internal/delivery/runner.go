@@ -194,8 +194,15 @@ func (r *Runner) stop(a *attempt, cause error) error {
 	}
 	name, state := r.config.Name, status.SinkStopped
 	l.StoppedAt = 0
+	known := !l.Position.IsZero()
 	switch {
+	case errors.Is(cause, storage.ErrTrimmed) && !known && a.committed.IsZero():
+		r.Store.Release(name)
+		cause = fmt.Errorf("%w; give it a later --start, or oldest or snapshot", cause)
 	case errors.Is(cause, storage.ErrTrimmed):
+		if !known { // the position is another data folder's, and the commands need a ledger to act on
+			known, l.Copies, l.Begin = true, a.ledger.Copies, a.ledger.Begin
+		}
 		if l.Detached = r.config.Detach; l.Detached {
 			state = status.SinkDetached
 		}
@@ -207,7 +214,7 @@ func (r *Runner) stop(a *attempt, cause error) error {
 		l.StoppedAt = a.writing
 		cause = fmt.Errorf("at the transaction that ends at %s: %w; mend that and restart walfeed, or drop the transaction with `walfeed sink skip %s`", a.writing, cause, name)
 	}
-	if l.Error = cause.Error(); !l.Position.IsZero() {
+	if l.Error = cause.Error(); known {
 		err = l.save(storage.Durable)
 	} else if l.exists {
 		err = l.remove() // so that the next run goes by its own --start

@@ -112,6 +112,22 @@ func TestAPositionInTheDestination(t *testing.T) {
 		wantError(t, w.run(config.StartOldest, w.end), "no longer retained")
 		w.wantHeld()
 	})
+	t.Run("from before the feed yields to the commands that its error names", func(t *testing.T) {
+		for _, verb := range []control.Verb{control.VerbSeek, control.VerbCopy} {
+			w := newWorld(t, 3)
+			w.to.position = at
+			w.to.position.LSN = feedStart - 1
+			wantError(t, w.run(config.StartSnapshot, w.end), "walfeed sink "+string(verb))
+			_, err := Command(w.store, epoch, control.Request{Verb: verb, Sink: sinkName, Oldest: true})
+			must(t, err)
+			if err = w.run(config.StartSnapshot, w.end); verb == control.VerbCopy {
+				wantError(t, err, errNoServer.Error())
+				continue
+			}
+			must(t, err)
+			w.wantHeld(110, 120, 130)
+		}
+	})
 	t.Run("that went back into a sync starts it over", func(t *testing.T) {
 		w := newWorld(t, 3)
 		w.runAsCopied(w.end)
