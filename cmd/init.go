@@ -16,7 +16,7 @@ func (initCommand) Help() string {
 
 Example:
 
-	walfeed init --source postgres://feed@db/shop --data-dir /var/lib/walfeed`
+	walfeed init --source postgres://feed@db/shop --data-dir /var/lib/walfeed/data`
 }
 
 func (initCommand) Run(ctx context.Context, in *invocation) error {

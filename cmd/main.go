@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -113,6 +114,10 @@ func withoutSecrets(message string, args []string) string {
 	return message
 }
 
+// echoWindow is how long a repeated signal counts as the same one. timeout(1) signals its child and then the
+// whole group, and a wrapper may pass on a Ctrl-C that the terminal has sent as well.
+const echoWindow = 250 * time.Millisecond
+
 // untilSignal returns a context that the first signal cancels. A second ends the process, which loses nothing.
 func untilSignal() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -121,7 +126,9 @@ func untilSignal() context.Context {
 	go func() {
 		<-signals
 		cancel()
-		<-signals
+		for first := time.Now(); time.Since(first) < echoWindow; {
+			<-signals
+		}
 		// Standard error may be what is stuck, so nothing is written to it.
 		os.Exit(exitFailed)
 	}()

@@ -28,7 +28,7 @@ which gives exactly the transactions that the snapshot does not see, and stays v
 
 Example:
 
-	walfeed snapshot export --data-dir /var/lib/walfeed`
+	walfeed snapshot export --data-dir /var/lib/walfeed/data`
 }
 
 func (c *exportCommand) Run(ctx context.Context, in *invocation) error {

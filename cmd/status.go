@@ -23,10 +23,11 @@ type statusCommand struct {
 
 func (statusCommand) Help() string {
 	return `It asks the service in the data folder, or else the one at --listen. It exits with 1 if neither answers.
+With --data-dir alone, it exits with 1 if no service runs in that folder.
 
 Examples:
 
-	walfeed status --data-dir /var/lib/walfeed
+	walfeed status --data-dir /var/lib/walfeed/data
 	walfeed status --listen feed.internal:7432 --json`
 }
 
@@ -57,7 +58,9 @@ func (in *invocation) findStatus(ctx context.Context, cfg *config.Config) (*stat
 	if err == nil && reply.Status == nil {
 		return nil, errors.New("walfeed answered without its status")
 	}
-	if cfg.Listen == "" || !errors.Is(err, control.ErrNotRunning) && !errors.Is(err, fs.ErrPermission) {
+	// Whoever names only a folder does not mean some other walfeed at the default address.
+	onlyFolder := in.flags["data-dir"] != nil && in.flags["listen"] == nil
+	if cfg.Listen == "" || (onlyFolder || !errors.Is(err, control.ErrNotRunning)) && !errors.Is(err, fs.ErrPermission) {
 		return reply.Status, err
 	}
 	now, httpErr := api.FetchStatus(ctx, cfg)

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -192,6 +193,13 @@ func TestStatusAndExportFromTheCommandLine(t *testing.T) {
 		}
 	}
 
+	elsewhere := variant(f, func(f *rig.Feed) { f.DataDir, f.Env = t.TempDir(), []string{"WALFEED_LISTEN=" + service.Addr} })
+	elsewhere.Spawn("status").Fails(1, "not running", elsewhere.DataDir)
+	elsewhere.Spawn("status", "--listen", service.Addr).Succeeds()
+	for _, verb := range []string{"drop", "reset"} {
+		f.Spawn(verb, "--yes").Fails(1, "stop that one first")
+	}
+
 	holder := f.Spawn("snapshot export", "--json")
 	holder.Await("the snapshot's name", func() bool { return strings.HasSuffix(holder.Stdout(), "\n") })
 	var export struct{ ID, Name string }
@@ -269,4 +277,34 @@ func TestCopyNamesTheTableThatItWaitsFor(t *testing.T) {
 		rig.Eventually(t, want, func() bool { return strings.Contains(f.Spawn("sink list").Succeeds().Stdout(), want) })
 		unlock[table]()
 	}
+}
+
+// A webhook that does not answer makes stopping take seconds.
+func TestOnlyALaterSignalCutsStoppingShort(t *testing.T) {
+	s, db := ownServer(t)
+	s.Exec(t, db, "create table t (id int)")
+	stuck := func() *rig.Process {
+		reached := make(chan struct{}, 1)
+		mute := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			reached <- struct{}{}
+			<-r.Context().Done()
+		}))
+		t.Cleanup(mute.Close)
+		p := rig.New(t, s, db).Serve("--sink", mute.URL)
+		s.Exec(t, db, "insert into t values (1)")
+		p.Await("a request", func() bool { return len(reached) > 0 })
+		return p
+	}
+
+	p := stuck()
+	// Two of one kind could be merged on the way.
+	p.Signal(syscall.SIGTERM)
+	p.Signal(syscall.SIGINT)
+	p.Succeeds()
+
+	for p = stuck(); !p.WaitFor(50 * time.Millisecond); {
+		p.Signal(syscall.SIGINT)
+	}
+	p.Fails(1)
 }

@@ -169,6 +169,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"[[sink]]\nurl = 'stdout'\nname = ''", "", "line 3: name: "},
 		{"tables = []", "", "empty list"},
 		{"sink = []", "", "empty"},
+		{"", "--sink=feed.jsonl", "a file is written file:PATH"},
 		{"memory = 256", "", "give a unit"},
 		{"[[sink]]\nurl = 'stdout'\nbatch_size = 0", "", "line 1: sink stdout: batch_size must be above zero"},
 		{"[[sink]]\nurl = 'stdout'\non_overflow = 'drop'", "", "pause, detach"},

@@ -81,7 +81,9 @@ func (l *loader) readSink(from sinkSection, sink *Sink) {
 		return
 	}
 	var err error
-	sink.Driver, err = sinks.Lookup(sink.URL)
+	if sink.Driver, err = sinks.Lookup(sink.URL); err != nil && !strings.Contains(sink.URL, ":") && strings.ContainsAny(sink.URL, "./") {
+		err = fmt.Errorf("%w; a file is written file:PATH", err)
+	}
 	l.fail(from.section["url"].origin, err)
 	l.readOptions(from.section, sink)
 	sink.Name = SinkName(sink.URL)

@@ -23,6 +23,8 @@ func Drop(ctx context.Context, cfg *config.Config, log zerolog.Logger) (err erro
 	if errors.Is(err, storage.ErrDamaged) {
 		log.Warn().Msgf("the data folder is damaged, so the slot is taken to be %s", cfg.Slot)
 		hasFolder, err = true, nil
+	} else if errors.Is(err, storage.ErrInUse) {
+		err = stopItFirst(cfg)
 	} else if err != nil && opening.Err() != nil {
 		err = fmt.Errorf("%w; or remove the folder yourself, and run this command again with --slot", err)
 	}
@@ -37,6 +39,11 @@ func Drop(ctx context.Context, cfg *config.Config, log zerolog.Logger) (err erro
 	}
 	log.Info().Msgf("the data folder %s is empty", cfg.DataDir)
 	return nil
+}
+
+// stopItFirst is for the commands to which another data folder is no remedy.
+func stopItFirst(cfg *config.Config) error {
+	return fmt.Errorf("the data folder %s %w: stop that one first", cfg.DataDir, storage.ErrInUse)
 }
 
 // dropSlots drops the slot on every host, since one that is left on a standby fills that disk. The primary must answer.

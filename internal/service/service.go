@@ -112,7 +112,9 @@ func Reset(ctx context.Context, cfg *config.Config, log zerolog.Logger) (err err
 	}
 	f := newStarter(cfg, log)
 	defer func() { err = f.close(err) }()
-	if _, err = f.open(ctx); err == nil {
+	if _, err = f.open(ctx); errors.Is(err, storage.ErrInUse) {
+		err = stopItFirst(cfg)
+	} else if err == nil {
 		err = f.bootstrap(ctx, true)
 	}
 	if err == nil {
