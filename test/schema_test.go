@@ -37,6 +37,10 @@ var ddlSteps = []struct {
 	{sql: "alter table a rename n to m", events: "alter a"},
 	{sql: "alter table a alter m drop not null", events: "alter a"},
 	{sql: "alter table a alter t set not null", events: "alter a"},
+	{sql: "alter table a add constraint noted not null note not valid", since: 18}, // the row has none
+	{sql: "update a set note = ''", events: "update a"},
+	{sql: "alter table a validate constraint noted", events: "alter a", since: 18},
+	{sql: "alter table a drop constraint noted, add not null note not valid", events: "alter a", since: 18},
 	{sql: "alter table a alter note type varchar(9)", events: "alter a"},
 	{sql: "alter table a alter m type numeric(8, 2)", events: "alter a rewritten"},
 	{sql: "alter table a alter twice type int using twice + 1", events: "alter a rewritten"},
@@ -88,6 +92,12 @@ var ddlSteps = []struct {
 	{sql: `alter table e1 add late "order" default 'a'`, events: `alter e1 late="a"`},
 	{sql: "drop domain d1 cascade", events: "alter e1"},
 
+	{sql: `create function logged(n int) returns int language sql begin atomic insert into e2 default values; select n; end;
+		create function claims_stable(n int) returns int language sql stable return logged(n)`},
+	{sql: "alter table e1 add slow int default claims_stable(5)", events: "alter e1; insert e2; alter e1 rewritten"},
+	{sql: "alter table a add kept varchar default 'x'; alter table a alter kept drop default; cluster a; alter table a alter kept type text",
+		events: "alter a rewritten"},
+
 	{sql: "begin; create table never (); alter table a add never int; drop table e1; rollback"},
 	{sql: "begin; savepoint s; alter table a rename to never; rollback to s; alter table a drop r; commit", events: "alter a"},
 	{sql: "create table one (a int); alter table one add b int; alter table one rename to two", events: "create two"},
@@ -120,7 +130,7 @@ func TestSchemaEventsMatchTheCatalogs(t *testing.T) {
 		for n, step := range ddlSteps {
 			t.Run(step.sql[:min(len(step.sql), 50)], func(t *testing.T) {
 				events := slices.DeleteFunc(slices.Clone(all), func(e rig.Event) bool { return e.LSN <= ends[n] || e.LSN > ends[n+1] })
-				if got := outline(events); got != step.events {
+				if got := outline(events); major >= step.since && got != step.events {
 					t.Errorf("%s\n got %s\nwant %s", step.sql, got, step.events)
 				}
 				shapes[n].Check(t, events, shapes[n+1])
@@ -222,6 +232,43 @@ func TestCatalogTextWithNoFormInUTF8(t *testing.T) {
 			if want := `a\x81 {"raw":"6181"} "a\\x81"`; !slices.Equal(got, []string{want, want}) {
 				t.Errorf("in %s the deletes are %q, want %q twice", encoding, got, want)
 			}
+		}
+	})
+}
+
+func TestTypeChangesReachTablesThatAreNotCommittedYet(t *testing.T) {
+	onEachMajor(t, func(t *testing.T, major int) {
+		s, db := pgtest.Start(t, major), "postgres"
+		s.Exec(t, db, "create type e as enum ('a')")
+		f := rig.New(t, s, db).Init()
+		slow := s.Connect(t, db)
+		_, err := slow.Exec(t.Context(), "begin; create table young (e e); insert into young values ('a')")
+		must(t, err)
+		s.Exec(t, db, "alter type e add value 'b'")
+		_, err = slow.Exec(t.Context(), "insert into young values ('b'); commit")
+		must(t, err)
+		f.CatchUp()
+		if got, want := outline(f.Events()), "create young; insert young; alter young; insert young"; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
+}
+
+// Updating the catalog has the outcome of a race that not every server prevents.
+func TestTypeDroppedUnderANewTable(t *testing.T) {
+	onEachMajor(t, func(t *testing.T, major int) {
+		s, db := pgtest.Start(t, major), "postgres"
+		s.Exec(t, db, "create domain d as int; create table log (n int); create table late (n int)")
+		f := rig.New(t, s, db).Init()
+		slow := s.Connect(t, db)
+		_, err := slow.Exec(t.Context(), "begin; drop domain d; insert into log values (1)")
+		must(t, err)
+		s.Exec(t, db, "update pg_attribute set atttypid = 'd'::regtype where attrelid = 'late'::regclass and attname = 'n'")
+		_, err = slow.Exec(t.Context(), "commit")
+		must(t, err)
+		f.CatchUp()
+		if got, want := outline(f.Events()), "alter late; insert log; alter late"; got != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	})
 }

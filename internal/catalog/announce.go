@@ -12,7 +12,7 @@ import (
 
 // Announce compares each table that the transaction has affected with what readers last heard of it, and
 // queues the differences for Announced. Call it between statements: before a row, a message or the commit.
-func (t *Txn) Announce(xid pg.XID) { t.announce(xid, 0) }
+func (t *Txn) Announce(xid pg.XID) { t.announce(xid, nil) }
 
 // Announced returns the queued changes, once each, and the first failure to work one out.
 func (t *Txn) Announced() ([]feed.SchemaChange, error) {
@@ -21,7 +21,8 @@ func (t *Txn) Announced() ([]feed.SchemaChange, error) {
 	return changes, err
 }
 
-func (t *Txn) announce(xid pg.XID, except pg.OID) {
+// announce leaves for later the tables that are in the middle of a change.
+func (t *Txn) announce(xid pg.XID, changing func(*class) bool) {
 	if t.settle(); len(t.unannounced.list) == 0 {
 		return
 	}
@@ -30,9 +31,11 @@ func (t *Txn) announce(xid pg.XID, except pg.OID) {
 	defer own.release()
 	defer committed.release()
 	for _, oid := range t.unannounced.take() {
-		if oid == except {
-			t.unannounced.add(oid)
-			continue
+		if changing != nil {
+			if c := get[*class](own, classKey(oid)); c != nil && changing(c) {
+				t.unannounced.add(oid)
+				continue
+			}
 		}
 		if change := t.difference(oid, own, committed); change != nil {
 			t.note(oid, &note{kind: noteAnnounced, xid: xid, change: change, generation: t.catalog.generation})
@@ -140,12 +143,14 @@ func (s *resolver) compareColumns(before, now *sinks.Table, heapReplaced bool) (
 			continue
 		}
 		// CLUSTER, later in the transaction, moves the value into the rows and forgets it.
+		filled := a.hasDefault || a.identity != 0
 		for _, v := range s.rows[k] {
-			if earlier := v.row.(*attribute); earlier.missing != "" && (earlier.typ == a.typ || !heapReplaced) {
+			earlier := v.row.(*attribute)
+			if filled = filled || earlier.missing != ""; earlier.missing != "" && (earlier.typ == a.typ || !heapReplaced) {
 				column.Fill = s.missing(earlier)
 			}
 		}
-		rewritten = rewritten || heapReplaced && column.Fill == nil && (a.hasDefault || a.identity != 0)
+		rewritten = rewritten || heapReplaced && column.Fill == nil && filled
 	}
 	return rewritten
 }

@@ -11,9 +11,7 @@ func (t *Txn) settle() {
 	if t.generation != t.catalog.generation {
 		t.generation = t.catalog.generation
 		t.own.expire()
-		for _, subject := range t.shared.list {
-			t.pending.add(subject)
-		}
+		t.reconsiderShared()
 		t.touch()
 	}
 	if len(t.pending.list) == 0 {
@@ -35,6 +33,12 @@ func (t *Txn) settle() {
 			t.own.expireOne(oid)
 		}
 		walk.found = walk.found[:0]
+	}
+}
+
+func (t *Txn) reconsiderShared() {
+	for _, subject := range t.shared.list {
+		t.pending.add(subject)
 	}
 }
 

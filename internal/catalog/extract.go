@@ -19,6 +19,7 @@ const (
 	typeInt2Vector = 22
 	typeText       = 25
 	typeFloat4     = 700
+	typeInt2Array  = 1005
 	typeAnyArray   = 2277
 )
 
@@ -107,6 +108,10 @@ func (c *Catalog) fieldOf(column SystemColumn, stored []byte) ([]byte, error) {
 		// Only a function's symbol is read, and a text too long to be stored plainly is a function's body.
 		symbol, _ := heap.Uncompressed(stored)
 		return symbol, nil
+	case column.Type == typeInt2Array:
+		// Likewise, a list too long to be stored plainly is not the one column of a NOT NULL.
+		columns, _ := heap.Uncompressed(stored)
+		return columns, nil
 	}
 	payload, err := c.detoaster.Inline(stored)
 	if column.Type == typeAnyArray {

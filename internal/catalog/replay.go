@@ -7,6 +7,7 @@ import (
 
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/wal"
+	"github.com/walfeed/walfeed/sinks"
 )
 
 // Writer is the transaction behind a record.
@@ -110,12 +111,8 @@ func (c *Catalog) changeRow(k kind, from, to slot, by Writer) error {
 		return nil
 	}
 	t := c.txn(by)
-	if k == kindClass && after != nil {
-		var was *class
-		if before != nil {
-			was = before.row.(*class)
-		}
-		t.noticeClass(was, after.row.(*class), by.XID)
+	if after != nil {
+		t.notice(before, after.row, by.XID)
 	}
 	if before != nil {
 		t.remove(before.row, from, by.XID)
@@ -126,7 +123,30 @@ func (c *Catalog) changeRow(k kind, from, to slot, by Writer) error {
 	return nil
 }
 
-// noticeClass acts on what a row of pg_class implies, before the row takes effect. was is nil for a new one.
+// notice acts on what a row implies, before it takes effect. before is nil for a new one.
+func (t *Txn) notice(before *version, now row, xid pg.XID) {
+	var was row
+	if before != nil {
+		was = before.row
+	}
+	switch now := now.(type) {
+	case *class:
+		was, _ := was.(*class)
+		t.noticeClass(was, now, xid)
+	case *namespace:
+		if was != nil { // its tables take new names, as in noticeClass
+			t.announce(xid, func(c *class) bool { return c.namespace == now.oid })
+		}
+	case *attribute:
+		// Computing a default can write rows, and then the column was announced without its fill.
+		last := t.notes[now.relation].lastAnnounced()
+		if was != nil && was.(*attribute).missing == "" && now.missing != "" && last != nil &&
+			slices.ContainsFunc(last.change.Table.Columns, func(c sinks.Column) bool { return c.Number == int(now.number) }) {
+			t.RowsRewritten(now.relation, xid)
+		}
+	}
+}
+
 func (t *Txn) noticeClass(was, now *class, xid pg.XID) {
 	if was == nil && now.rewrites != 0 && now.relkind == relkindTable {
 		t.note(now.rewrites, &note{kind: noteRewriteBegan, xid: xid})
@@ -139,14 +159,18 @@ func (t *Txn) noticeClass(was, now *class, xid pg.XID) {
 			t.catalog.watched[fileKey{now.tablespace, file}] = kind(k)
 		}
 	}
+	renamed := was != nil && (was.name != now.name || was.namespace != now.namespace)
+	if renamed && now.relkind == relkindPartitioned {
+		t.shared.add(now.key()) // its lock does not keep others from adding partitions further down
+	}
 	if !now.isUserTable() {
 		return
 	}
 	if was != nil && was.persistence != permanent {
 		t.note(now.oid, &note{kind: noteRowsRewritten, xid: xid})
 	}
-	if was == nil || was.name != now.name || was.namespace != now.namespace {
+	if renamed || !was.isUserTable() {
 		// Another table may have given up this name, and a reader must hear of that first.
-		t.announce(xid, now.oid)
+		t.announce(xid, func(c *class) bool { return c.oid == now.oid })
 	}
 }

@@ -21,6 +21,7 @@ const (
 	kindIndex
 	kindInherits
 	kindProc
+	kindConstraint
 	kinds
 )
 
@@ -58,8 +59,9 @@ var systemTables = [kinds]systemTable{
 	kindIndex: {2610, "pg_index", []string{
 		"indexrelid", "indrelid", "indisprimary", "indisreplident", "indimmediate", "indisvalid", "indnkeyatts", "indkey",
 	}, parseIndex},
-	kindInherits: {2611, "pg_inherits", []string{"inhrelid", "inhparent", "inhseqno"}, parseInherits},
-	kindProc:     {1255, "pg_proc", []string{"oid", "prorettype", "prosrc"}, parseProc},
+	kindInherits:   {2611, "pg_inherits", []string{"inhrelid", "inhparent", "inhseqno"}, parseInherits},
+	kindProc:       {1255, "pg_proc", []string{"oid", "prorettype", "prosrc"}, parseProc},
+	kindConstraint: {2606, "pg_constraint", []string{"contype", "convalidated", "conrelid", "conkey"}, parseConstraint},
 }
 
 // fields is a cursor over the columns of a catalog row: each is a length and the value as it is stored,
@@ -248,7 +250,7 @@ type index struct {
 	columns                             []int16
 }
 
-// vectorHeader is the size of what stands before the elements of an int2vector.
+// vectorHeader is the size of what stands before the elements of an int2vector, or of a plain int2[].
 const vectorHeader = 20
 
 func parseIndex(f *fields) row {
@@ -267,6 +269,27 @@ func parseIndex(f *fields) row {
 func (i *index) key() key       { return key{kind: kindIndex, oid: i.oid} }
 func (i *index) subject() key   { return classKey(i.table) }
 func (i *index) links() [3]link { return [3]link{{kind: linkIndex, oid: i.table}} }
+
+// unproven is a NOT NULL that was added NOT VALID, as PostgreSQL 18 allows, so older rows may still hold nulls.
+type unproven struct {
+	table  pg.OID
+	column int16
+}
+
+const contypeNotNull = 'n'
+
+func parseConstraint(f *fields) row {
+	if f.char() != contypeNotNull || f.bool() {
+		return nil
+	}
+	table, columns := f.oid(), wire.NewReader(f.in.Bytes())
+	columns.Take(vectorHeader)
+	return &unproven{table, int16(columns.U16())}
+}
+
+func (u *unproven) key() key       { return key{kindConstraint, u.column, u.table} }
+func (u *unproven) subject() key   { return classKey(u.table) }
+func (u *unproven) links() [3]link { return [3]link{} }
 
 // inherits names a relation's first parent, which for a partition is the only one.
 type inherits struct{ child, parent pg.OID }

@@ -103,6 +103,7 @@ func Read(query Query, dialect *Dialect, files Files, builder *snapbuild.Builder
 		kindClass: "true", kindAttribute: "attnum > 0 and attrelid in (select oid from pg_class where relkind not in ('i', 'I', 'S'))",
 		kindType: "true", kindEnum: "true", kindRange: "true", kindNamespace: "true",
 		kindIndex: "indisprimary or indisreplident", kindInherits: "true", kindProc: fmt.Sprint("prorettype = ", typeCString),
+		kindConstraint: "not convalidated",
 	}))
 }
 
@@ -145,6 +146,8 @@ func selection(column SystemColumn) string {
 	switch column.Type {
 	case typeRegproc:
 		return column.Name + "::oid"
+	case typeInt2Array:
+		return "array_to_string(" + column.Name + ", ' ')"
 	case typeName, typeText:
 		return unconverted(column.Name)
 	case typeAnyArray:
@@ -178,7 +181,7 @@ func (c *Catalog) storedForm(column SystemColumn, text string) []byte {
 	case column.Type == typeFloat4:
 		value, _ := strconv.ParseFloat(text, 32)
 		return le.AppendUint32(nil, math.Float32bits(float32(value)))
-	case column.Type == typeInt2Vector:
+	case column.Type == typeInt2Vector || column.Type == typeInt2Array:
 		vector := make([]byte, vectorHeader)
 		for element := range strings.FieldsSeq(text) {
 			vector = le.AppendUint16(vector, number[uint16](element))

@@ -141,7 +141,8 @@ func (s *resolver) columns(relation pg.OID) []sinks.Column {
 	defer s.ascend()
 	for _, a := range s.attributes(relation) {
 		if a.inRows() {
-			column := sinks.Column{Number: int(a.number), Name: a.name, Nullable: !a.notNull, Generated: a.generated != 0}
+			column := sinks.Column{Number: int(a.number), Name: a.name, Generated: a.generated != 0}
+			column.Nullable = !a.notNull || get[*unproven](s.view, key{kindConstraint, a.number, relation}) != nil
 			s.describe(&column, a)
 			columns = append(columns, column)
 		}

@@ -42,6 +42,7 @@ func NewTableReader(query Query, dialect *Dialect) (*TableReader, error) {
 		kindNamespace: "oid = any (array(select relnamespace from pg_class where " + classes +
 			" union all select typnamespace from pg_type where oid" + types + "))",
 		kindIndex: "indrelid" + table, kindProc: "oid = any (array(select typoutput::oid from pg_type where oid" + types + "))",
+		kindConstraint: "not convalidated and conrelid" + composites,
 	}) {
 		statements = append(statements, fmt.Sprintf("prepare walfeed_rows%d (oid[], oid[], oid[], oid) as %s", k, selection))
 	}

@@ -17,7 +17,7 @@ type Txn struct {
 
 	// pending are the subjects whose consequences have not been worked out yet.
 	pending orderedSet[key]
-	// shared are the types and schemas that it changed, which others may start to use meanwhile.
+	// shared are the types, schemas and partitioned tables that it changed, which others may start to use meanwhile.
 	shared orderedSet[key]
 	// affected are the relations that it changed, or that depend on what it changed.
 	affected orderedSet[pg.OID]
@@ -117,8 +117,9 @@ func (t *Txn) remove(r row, from slot, xid pg.XID) {
 			}
 			t.record(logRemoved, xid, r.key())
 			t.log[len(t.log)-1].freed = from
-			// A type that is updated is inserted again, and one that is dropped takes its users' rows along.
-			t.changed(r.subject(), r.key().kind == kindType)
+			// A row type is locked with its relation, and an array goes with its element.
+			typ, _ := r.(*typeRow)
+			t.changed(r.subject(), typ != nil && (typ.relation != 0 || typ.isArray()))
 			return
 		}
 	}
@@ -184,9 +185,17 @@ func (t *Txn) undo(entry logEntry) *version {
 // Commit ends the transaction, after its last Announce and before the builder hears of the commit.
 func (t *Txn) Commit(end pg.LSN) {
 	c := t.catalog
+	if len(c.txns) > 1 {
+		t.reconsiderShared() // for the tables that others have yet to commit
+	}
 	t.settle()
 	for _, oid := range t.affected.list {
 		c.committed.forget(oid)
+	}
+	for _, other := range c.txns {
+		if other != t {
+			other.reannounce(t.affected.list)
+		}
 	}
 	if t.announced(func(n *note) bool { return n.change.Rewritten }) {
 		c.rewrittenAt = end
@@ -205,6 +214,15 @@ func (t *Txn) Commit(end pg.LSN) {
 	}
 	c.generation++
 	c.end(t)
+}
+
+// reannounce makes the transaction look again at those of the tables that it has affected too.
+func (t *Txn) reannounce(tables []pg.OID) {
+	for _, oid := range tables {
+		if t.affected.has(oid) && t.unannounced.add(oid) {
+			t.touch()
+		}
+	}
 }
 
 func (c *Catalog) end(t *Txn) {

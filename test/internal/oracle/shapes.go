@@ -37,7 +37,9 @@ select json_build_object(
     left join keys i on i.indrelid = c.oid and i.indisreplident and relreplident = 'i'
     where relkind = 'r' and relpersistence = 'p' and c.oid >= 16384),
   'attributes', (select json_agg(json_build_object(
-      'of', attrelid::int8, 'typeoid', atttypid::int8, 'number', attnum, 'name', attname, 'nullable', not attnotnull,
+      'of', attrelid::int8, 'typeoid', atttypid::int8, 'number', attnum, 'name', attname,
+      'nullable', not attnotnull or exists (select from pg_constraint
+        where conrelid = attrelid and contype = 'n' and attnum = any (conkey) and not convalidated),
       'type', format_type(atttypid, atttypmod), 'generated', attgenerated = 's') order by attnum)
     from pg_attribute where attrelid >= 16384 and attnum > 0 and not attisdropped and attgenerated <> 'v'),
   'types', (select json_object_agg(t.oid, json_build_object(
@@ -161,6 +163,11 @@ func (s Shapes) change(e rig.Event) error {
 	case e.Action == "alter" && canonical(*e.Previous) != canonical(before):
 		return fmt.Errorf("previous is not the shape that the feed last gave:\nwant %s\n got %s",
 			canonical(before), canonical(*e.Previous))
+	}
+	for oid, other := range s {
+		if oid != e.OID && other.Schema == e.Schema && other.Table == e.Table {
+			return fmt.Errorf("the table with OID %d has not given up this name", oid)
+		}
 	}
 	s[e.OID] = e.Shape
 	return nil

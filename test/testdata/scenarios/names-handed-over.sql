@@ -1,0 +1,25 @@
+-- A table gives up its name before another takes it, however it comes by the name.
+create table live (id int primary key);
+begin;
+create unlogged table staging (id int primary key, more text);
+drop table live;
+alter table staging rename to live;
+alter table live set logged;
+commit;
+insert into live values (1, 'new');
+create schema blue;
+create schema green;
+create table blue.item (id int primary key);
+create table green.item (code text primary key);
+begin;
+alter schema blue rename to spare;
+alter schema green rename to blue;
+alter schema spare rename to green;
+commit;
+insert into blue.item values ('green before');
+begin;
+alter table green.item add note text;
+drop schema blue cascade;
+alter schema green rename to blue;
+commit;
+insert into blue.item values (1, 'blue again');
