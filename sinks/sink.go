@@ -42,8 +42,8 @@ type Checker interface {
 
 // SequenceSetter is a Sink whose destination has sequences, which the WAL does not keep exact.
 type SequenceSetter interface {
-	// SetSequences is called after a Commit, at a cutover.
-	SetSequences(ctx context.Context, sequences []Sequence) error
+	// SetSequences is called after a Commit, at a cutover. It returns those that the destination lacks.
+	SetSequences(ctx context.Context, sequences []Sequence) (lacking []Sequence, err error)
 }
 
 // Sequence is the state of one of the source's sequences.

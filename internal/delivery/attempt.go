@@ -21,6 +21,11 @@ const (
 	grace = 2 * time.Second
 )
 
+// partitioner is a sink that makes partitions, whose bounds are not in the feed.
+type partitioner interface {
+	AskBounds(func(context.Context, pg.OID) (string, error))
+}
+
 // attempt is one connection to a sink, from Open to Close.
 type attempt struct {
 	*Runner
@@ -64,6 +69,9 @@ func (a *attempt) run(ctx context.Context) (err error) {
 		return sinks.Halt(err)
 	}
 	defer func() { _ = a.sink.Close() }() // all that counts has been committed
+	if sink, is := a.sink.(partitioner); is {
+		sink.AskBounds(func(ctx context.Context, oid pg.OID) (string, error) { return a.Source.Bounds(ctx, a.writing, oid) })
+	}
 
 	a.stopping, a.gate = ctx.Done(), newGate(a.Tables, a.config.Tables)
 	a.gate.ledger, a.projector = a.ledger, projector{exclude: a.config.ExcludeColumns, int8AsString: a.config.Int8AsString}

@@ -110,6 +110,9 @@ var errNoServer = sinks.Halt(errors.New("a copy was asked for"))
 func (w *world) Copy(context.Context, pg.LSN, []pg.OID) (*tablecopy.Run, error) {
 	return nil, errNoServer
 }
+
+func (w *world) Bounds(context.Context, pg.LSN, pg.OID) (string, error) { return "", errNoServer }
+
 func (w *world) Visible(context.Context) (pg.LSN, error) { return w.end, nil }
 func (w *world) Flushed(context.Context) (pg.LSN, error) { return w.end, nil }
 func (w *world) Flush(context.Context, pg.LSN) error     { return nil }

@@ -36,6 +36,8 @@ type Source interface {
 	Visible(ctx context.Context) (pg.LSN, error)
 	// Copy copies tables under snapshots that, with the feed after lsn, leave nothing out.
 	Copy(ctx context.Context, lsn pg.LSN, oids []pg.OID) (*tablecopy.Run, error)
+	// Bounds returns a partition's bounds as they are at some point from lsn on, or "" if it is then no partition.
+	Bounds(ctx context.Context, lsn pg.LSN, oid pg.OID) (string, error)
 	// Flushed returns the server's flush position, and Flush returns once that is at or past lsn.
 	Flushed(ctx context.Context) (pg.LSN, error)
 	Flush(ctx context.Context, lsn pg.LSN) error

@@ -167,3 +167,19 @@ func (f *follower) Copy(ctx context.Context, lsn pg.LSN, oids []pg.OID) (*tablec
 	}
 	return tablecopy.Start(ctx, options, oids), nil
 }
+
+// Bounds implements [delivery.Source]. It waits for visibility, or a new partition could look dropped.
+func (f *follower) Bounds(ctx context.Context, lsn pg.LSN, oid pg.OID) (bounds string, err error) {
+	if _, err := f.awaitVisible(ctx, lsn); err != nil {
+		return "", err
+	}
+	err = f.withSession(ctx, func(ctx context.Context, session *source.Session) error {
+		// Given no table, pg_get_expr takes no lock.
+		results, err := session.Query(ctx, fmt.Sprintf("select (select pg_get_expr(relpartbound, 0) from pg_class where oid = %d)", oid))
+		if err == nil {
+			bounds = results[0][0][0]
+		}
+		return err
+	})
+	return bounds, err
+}

@@ -95,16 +95,29 @@ func (s *Service) cutover(ctx context.Context, name string) (message string, err
 		return "", err
 	}
 	message = fmt.Sprintf("%s has everything up to %s.", name, end)
+	// A failure here is the command's. As the sink's, it would be tried again without end.
+	var failure error
 	finish := func(ctx context.Context, sink sinks.Sink) error {
-		setter, has := sink.(sinks.SequenceSetter)
-		if !has {
-			return nil
+		if setter, has := sink.(sinks.SequenceSetter); has {
+			var lacking []sinks.Sequence
+			lacking, failure = setter.SetSequences(ctx, sequences)
+			message = fmt.Sprintf("%s has everything up to %s, %s", name, end, describeSequences(lacking))
 		}
-		message = fmt.Sprintf("%s has everything up to %s, and the source's sequences.", name, end)
-		return setter.SetSequences(ctx, sequences)
+		return nil
 	}
 	err = fleet.borrow(m, func() error { return m.runner.Run(ctx, delivery.Goal{Until: end, Finish: finish}) })
-	return message, err
+	return message, cmp.Or(err, failure)
+}
+
+func describeSequences(lacking []sinks.Sequence) string {
+	if len(lacking) == 0 {
+		return "and the source's sequences."
+	}
+	text := "but these sequences are not set, because it lacks them:\n"
+	for _, sequence := range lacking {
+		text += fmt.Sprintf("  %s.%s\n", sequence.Schema, sequence.Name)
+	}
+	return text + "Create those that it needs, and run the cutover again."
 }
 
 func notConfigured(name string) error {

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"slices"
 
 	"github.com/walfeed/walfeed/sinks"
@@ -125,14 +126,39 @@ func (a *alteration) changeColumn(old, column *sinks.Column, attr *attribute) {
 		if a.emptied && !attr.Generated {
 			using = " USING " + quote(attr.Name) + "::text::" + want.String()
 		}
+		if a.emptied {
+			a.unvalidateForeignKeys(a.rel.root(), attr.Name)
+		}
 		a.alter(a.definer(attr), prefix+" TYPE "+want.String()+using)
 	}
 	switch {
-	case old.Nullable && !column.Nullable && !attr.NotNull:
-		a.alter(qualified(a.rel.name), prefix+" SET NOT NULL")
+	case old.Nullable && !column.Nullable:
+		a.forbidNull(attr)
 	case !old.Nullable && column.Nullable:
 		a.allowNull(attr)
 	}
+}
+
+// forbidNull leaves alone a column that has nulls. The source has them too, under a constraint that is NOT VALID.
+func (a *alteration) forbidNull(attr *attribute) {
+	table, name := qualified(a.rel.name), quote(attr.Name)
+	if !attr.NotNull && !a.exists("SELECT FROM "+table+" WHERE num_nulls("+name+") = 1 LIMIT 1") {
+		a.alter(table, "ALTER COLUMN "+name+" SET NOT NULL")
+	}
+}
+
+// admitNulls does the same for the row that a copy has just brought.
+func (s *sink) admitNulls(ctx context.Context, w *writer) error {
+	for i, value := range w.changes[len(w.changes)-1].after {
+		if attr := w.attributes[i]; value.IsNull() && !w.shape.Columns[i].Nullable && attr != nil && attr.NotNull {
+			a := &alteration{migration: s.newMigration(ctx, "allowing nulls in "+w.label), rel: w.relation}
+			if a.allowNull(attr); a.err != nil {
+				return a.err
+			}
+			attr.NotNull, s.writers[w.shape.OID] = false, w // it has the copy's checksums
+		}
+	}
+	return nil
 }
 
 func (a *alteration) allowNull(attr *attribute) {
@@ -165,16 +191,16 @@ func (a *alteration) addColumn(column *sinks.Column, isNew bool) {
 			a.alter(root, "ADD COLUMN "+definition+" DEFAULT "+fill)
 			a.alter(root, "ALTER COLUMN "+name+" DROP DEFAULT")
 		}
-		if !column.Nullable && (known || a.emptied) {
-			a.alter(table, "ALTER COLUMN "+name+" SET NOT NULL")
-		}
 		a.refresh()
 		attr = a.rel.named(column.Name)
 	case known && !attr.Generated:
 		a.exec(`UPDATE ONLY %s SET %s = %s WHERE ROW(%[2]s)::text <> ROW(CAST(%[3]s AS %s))::text`, table, name, fill, attr.Type)
 	}
-	if attr != nil {
-		a.record.Columns[column.Number] = attr.Number
+	if attr == nil {
+		return
+	}
+	if a.record.Columns[column.Number] = attr.Number; !column.Nullable && (known || a.emptied) {
+		a.forbidNull(attr)
 	}
 }
 

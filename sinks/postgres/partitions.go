@@ -9,12 +9,11 @@ import (
 )
 
 // The feed has neither partition keys nor bounds. Where the target has the partitioned table, its
-// partitions are written directly. Where it has not, each partition is a table of its own, and a
-// view under the partitioned table's name unites them.
+// partitions are written directly, and the source is asked for a new one's bounds. Where it has not, each
+// partition is a table of its own, and a view under the partitioned table's name unites them.
 const viewComment = "The partitions of the source's table of this name. Kept by walfeed."
 
-// followPartitioning follows detached partitions and renamed ancestors, and refuses a table that
-// readers of the target's partitioned table would miss.
+// followPartitioning follows detached partitions and renamed ancestors.
 func (m *migration) followPartitioning(before, after *sinks.Table, rel *relation) *relation {
 	was, want := before.Ancestors, after.Ancestors
 	if len(want) == 0 && len(was) == 0 {
@@ -26,19 +25,72 @@ func (m *migration) followPartitioning(before, after *sinks.Table, rel *relation
 		rel = m.describe(rel.name)
 	}
 	for level, name := range want {
-		if slices.Contains(rel.Ancestors, name) {
-			continue
-		}
-		switch kind := m.kindOf(name); {
-		case kind == relkindPartitioned:
-			m.reject("%s is a partition of %s in the source, and the feed lacks its bounds: create or attach it as that partition in the target",
-				label(tableName(after)), label(name))
-		case kind == "" && level < len(rel.Ancestors) && level < len(was) && was[level] == rel.Ancestors[level]:
+		if level < len(rel.Ancestors) && level < len(was) && was[level] == rel.Ancestors[level] &&
+			!slices.Contains(rel.Ancestors, name) && m.kindOf(name) == "" {
 			m.rename("TABLE", was[level], name)
 			rel.Ancestors[level] = name
 		}
 	}
 	return rel
+}
+
+// attach puts a table under the target's partitioned table, or refuses it if readers there would miss its rows.
+func (m *migration) attach(shape *sinks.Table, rel *relation) {
+	for level, name := range shape.Ancestors {
+		if slices.Contains(rel.Ancestors, name) || m.kindOf(name) != relkindPartitioned {
+			continue
+		}
+		if level > 0 {
+			m.reject("%s is a partitioned table under %s in the source, and the feed lacks its definition: create %[1]s in the target as a partition of %[2]s, "+
+				"or attach it, with the statements that `pg_dump --schema-only --table` prints for it", label(shape.Ancestors[level-1]), label(name))
+			return
+		}
+		if len(rel.Ancestors) > 0 || m.askBounds == nil || !m.fitsUnder(shape, name) {
+			m.reject("%s is a partition of %s in the source, and the sink cannot make it one in the target: create or attach it there, with the source's columns "+
+				"and the bounds that this gives in the source: SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE oid = %d", label(rel.name), label(name), shape.OID)
+			return
+		}
+		bounds := m.bounds(shape)
+		if bounds == "" {
+			return // the feed has yet to drop or detach it
+		}
+		m.exec("ALTER TABLE %s ATTACH PARTITION %s %s", qualified(name), qualified(rel.name), bounds)
+		clear(m.writers)
+		rel = m.describe(rel.name)
+	}
+}
+
+// createPartition reports whether it has made a new table as a partition, which gives it the parent's defaults and constraints.
+func (m *migration) createPartition(shape *sinks.Table) bool {
+	if len(shape.Ancestors) == 0 || m.askBounds == nil || !m.fitsUnder(shape, shape.Ancestors[0]) {
+		return false
+	}
+	bounds := m.bounds(shape)
+	if bounds != "" {
+		m.exec("CREATE TABLE %s PARTITION OF %s %s", qualified(tableName(shape)), qualified(shape.Ancestors[0]), bounds)
+	}
+	return bounds != ""
+}
+
+// fitsUnder reports whether the target has a partitioned table with the shape's columns. The feed does not say when
+// one is dropped and made anew, or is altered while it has no partitions.
+func (m *migration) fitsUnder(shape *sinks.Table, name sinks.Name) bool {
+	if m.kindOf(name) != relkindPartitioned {
+		return false
+	}
+	parent := m.describe(name)
+	return !slices.ContainsFunc(shape.Columns, func(c sinks.Column) bool {
+		attr := parent.named(c.Name)
+		return attr == nil || parseType(attr.Type) != m.targetType(c.Type, shape.Types)
+	})
+}
+
+// bounds may be newer than the event. The target then refuses any row that does not fit them.
+func (m *migration) bounds(shape *sinks.Table) (bounds string) {
+	if m.err == nil {
+		bounds, m.err = m.askBounds(m.ctx, shape.OID)
+	}
+	return bounds
 }
 
 func (m *migration) kindOf(name sinks.Name) string {

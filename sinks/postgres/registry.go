@@ -53,6 +53,16 @@ type typeRecord struct {
 	Name sinks.Name `json:"name"`
 	// Unmanaged says that the target's type is a table's row type, or of another kind than the source's.
 	Unmanaged bool `json:"unmanaged,omitempty"`
+	// LastField is the highest number of a field in any earlier definition.
+	LastField int `json:"last_field,omitempty"`
+}
+
+func (r *typeRecord) lastField() int {
+	last := r.LastField
+	for _, field := range r.Type.Fields {
+		last = max(last, field.Number)
+	}
+	return last
 }
 
 // claim takes the writer's lock. A dead writer's backend keeps it until its last commit has
@@ -137,6 +147,15 @@ func (r *registry) typeNamed(name sinks.Name) *typeRecord {
 		}
 	}
 	return nil
+}
+
+func (r *registry) inUse(typeOID sinks.OID) bool {
+	for _, record := range r.tables {
+		if typeWithOID(record.Shape.Types, typeOID) != nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (m *migration) saveTable(record *tableRecord) {

@@ -26,6 +26,8 @@ import (
 type sink struct {
 	settings
 	db *session
+	// askBounds returns a partition's present bounds in the source, or "" if it no longer is one. It may be nil.
+	askBounds func(context.Context, sinks.OID) (string, error)
 
 	// position is the last one stored, and boundary the end of the last transaction written since.
 	position sinks.Position
@@ -84,7 +86,10 @@ func (s *sink) apply(ctx context.Context, e *sinks.Event) error {
 			s.truncated = append(s.truncated, w)
 			return nil
 		}
-		if err := s.pending.add(w, e); err != nil || !s.pending.full() {
+		if err = s.pending.add(w, e); err == nil && e.Op == sinks.OpRead {
+			err = s.admitNulls(ctx, w)
+		}
+		if err != nil || !s.pending.full() {
 			return err
 		}
 		return s.flush(ctx)
@@ -166,21 +171,36 @@ func (s *sink) explain(ctx context.Context, err error) error {
 	return errors.New("the target needed a new enum label committed before its use: that is done, and the transaction will be applied again")
 }
 
-// SetSequences sets those of the sequences that the target has.
-func (s *sink) SetSequences(ctx context.Context, sequences []sinks.Sequence) error {
-	const set = `SELECT setval(c.oid, $3::int8, $4::bool) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-		WHERE n.nspname = $1 AND c.relname = $2 AND c.relkind = 'S'`
+func (s *sink) SetSequences(ctx context.Context, sequences []sinks.Sequence) (lacking []sinks.Sequence, err error) {
+	rows, err := s.db.query(ctx, "SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind = 'S'")
+	if err != nil {
+		return nil, err
+	}
+	present := map[sinks.Name]bool{}
+	for _, row := range rows {
+		present[sinks.Name{Schema: string(row[0]), Table: string(row[1])}] = true
+	}
 	work := &job{}
 	for _, seq := range sequences {
 		name := sinks.Name{Schema: seq.Schema, Table: seq.Name}
-		work.batch.ExecParams(set, textParams(seq.Schema, seq.Name, fmt.Sprint(seq.Last), fmt.Sprint(seq.Called)), nil, nil, nil)
+		if !present[name] {
+			lacking = append(lacking, seq)
+			continue
+		}
+		work.batch.ExecParams("SELECT setval($1::regclass, $2::int8, $3::bool)", textParams(qualified(name), fmt.Sprint(seq.Last), fmt.Sprint(seq.Called)), nil, nil, nil)
 		work.checks = append(work.checks, check{doing: "setting the sequence " + label(name), rows: anyRows})
 	}
-	if err := s.db.send(ctx, work); err != nil {
-		return err
+	if err = s.db.send(ctx, work); err == nil {
+		err = s.commit(ctx, s.position)
 	}
-	return s.commit(ctx, s.position)
+	if sqlState(err) != "" {
+		err = fmt.Errorf("%w: in the target, give it the source's type and bounds, and let the sink's role update it", err)
+	}
+	return lacking, err
 }
+
+// AskBounds gives the sink a way to the one thing that it needs of a partition and that the feed lacks.
+func (s *sink) AskBounds(ask func(context.Context, sinks.OID) (string, error)) { s.askBounds = ask }
 
 func (s *sink) Close() error {
 	if s.db == nil {

@@ -117,13 +117,16 @@ func TestSetSequences(t *testing.T) {
 	d := newTarget(t, pgtest.Newest())
 	d.exec(`CREATE SEQUENCE "it's"; CREATE SEQUENCE unused; CREATE SEQUENCE small MAXVALUE 5`)
 	setter := d.sink.(sinks.SequenceSetter)
-	d.must(setter.SetSequences(t.Context(), []sinks.Sequence{
+	lacking, err := setter.SetSequences(t.Context(), []sinks.Sequence{
 		{Schema: "public", Name: "it's", Last: 41, Called: true},
 		{Schema: "elsewhere", Name: "absent", Last: 1},
 		{Schema: "public", Name: "unused", Last: 7},
-	}))
+	})
+	if d.must(err); len(lacking) != 1 || lacking[0].Name != "absent" {
+		t.Errorf("the target is said to lack %v", lacking)
+	}
 	d.yields(`SELECT nextval('"it''s"') || ' ' || nextval('unused')`, "42 7")
-	err := setter.SetSequences(t.Context(), []sinks.Sequence{{Schema: "public", Name: "small", Last: 6}})
+	_, err = setter.SetSequences(t.Context(), []sinks.Sequence{{Schema: "public", Name: "small", Last: 6}})
 	if err == nil || !strings.Contains(err.Error(), "public.small") {
 		t.Fatalf("a value out of bounds gave %v", err)
 	}

@@ -10,6 +10,9 @@ import (
 // follow brings the target's table to the event's shape. The event is DDL, the start of a copy,
 // or a row whose shape no such event has announced.
 func (m *migration) follow(e *sinks.Event) {
+	if record := m.tables[e.Table.OID]; record != nil && e.Op != sinks.OpSnapshotBegin && e.Op != sinks.OpSchema {
+		e = placedAs(e, record.Shape)
+	}
 	name, copying := tableName(e.Table), e.Op == sinks.OpSnapshotBegin
 	var change sinks.SchemaChange
 	if e.Op == sinks.OpSchema {
@@ -65,12 +68,21 @@ func (m *migration) follow(e *sinks.Event) {
 	}
 	rel = m.followPartitioning(record.Shape, e.Table, rel)
 	m.alterColumns(e, record, rel, copying || change.Rewritten)
+	m.attach(e.Table, rel)
 	record.Shape, record.AwaitsCopy = withoutFill(e.Table), false
 	m.saveTable(record)
 	m.detachViews(e.Table)
 	if copying {
 		m.dropReplacedTypes()
 	}
+}
+
+// placedAs gives a row the name and the ancestors that the last DDL gave its table. Its own may be older,
+// since renaming a schema or a parent waits for no writer.
+func placedAs(row *sinks.Event, known *sinks.Table) *sinks.Event {
+	shape := row.Table.WithColumns(row.Table.Columns)
+	shape.Schema, shape.Name, shape.Ancestors = known.Schema, known.Name, known.Ancestors
+	return &sinks.Event{Op: row.Op, LSN: row.LSN, Table: shape}
 }
 
 // locate finds the table that stands for the event's, or takes one over by its name, or creates it.
@@ -127,13 +139,15 @@ func (m *migration) adopt(shape *sinks.Table, rel *relation) *tableRecord {
 func (m *migration) createTable(e *sinks.Event) (*tableRecord, *relation) {
 	name := tableName(e.Table)
 	m.ensureSchema(name.Schema)
-	m.exec("CREATE TABLE %s (%s)", qualified(name), joinMapped(e.Table.Columns, func(c sinks.Column) string {
-		definition := quote(c.Name) + " " + m.targetType(c.Type, e.Table.Types).String()
-		if !c.Nullable {
-			definition += " NOT NULL"
-		}
-		return definition
-	}))
+	if !m.createPartition(e.Table) {
+		m.exec("CREATE TABLE %s (%s)", qualified(name), joinMapped(e.Table.Columns, func(c sinks.Column) string {
+			definition := quote(c.Name) + " " + m.targetType(c.Type, e.Table.Types).String()
+			if !c.Nullable {
+				definition += " NOT NULL"
+			}
+			return definition
+		}))
+	}
 	rel := m.describe(name)
 	record := m.adopt(e.Table, rel)
 	if record.keyDeferred = e.Op == sinks.OpSnapshotBegin; !record.keyDeferred {
@@ -198,6 +212,14 @@ func (m *migration) dropForeignKeys(table sinks.Name, column string) {
 	m.execEach(`SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) FROM pg_constraint
 		WHERE contype = 'f' AND confrelid = $1::regclass AND conparentid = 0 AND ($2 = '' OR EXISTS
 			(SELECT FROM pg_attribute WHERE attrelid = confrelid AND attname = $2 AND attnum = ANY (confkey)))`, qualified(table), column)
+}
+
+// unvalidateForeignKeys makes NOT VALID those that refer to a column from another table. Changing the column's type
+// would check them while its table is empty, and even after the copy the two tables are of different moments.
+func (m *migration) unvalidateForeignKeys(table sinks.Name, column string) {
+	m.execEach(`SELECT format('ALTER TABLE %s DROP CONSTRAINT %I, ADD CONSTRAINT %2$I %3$s NOT VALID', conrelid::regclass, conname, pg_get_constraintdef(oid))
+		FROM pg_constraint WHERE contype = 'f' AND confrelid = $1::regclass AND conrelid <> confrelid AND conparentid = 0 AND convalidated
+			AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = confrelid AND attname = $2 AND attnum = ANY (confkey))`, qualified(table), column)
 }
 
 // key returns the target's numbers for the columns of a shape's key.

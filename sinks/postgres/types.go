@@ -32,13 +32,31 @@ func (m *migration) followTypes(e *sinks.Event, table *tableRecord) {
 			}
 			record = m.createType(previous, before, e.LSN)
 		}
-		newer := e.Op == sinks.OpSnapshotBegin || sameType(previous, &record.Type) || e.LSN >= record.AsOf && !sameType(previous, def)
-		if newer && !sameType(def, &record.Type) {
+		if !sameType(def, &record.Type) && m.isNewer(e, def, previous, record) {
 			m.alterType(record, def, e.Table.Types)
-			record.Type, record.AsOf = *def, max(e.LSN, record.AsOf)
+			record.Type, record.AsOf, record.LastField = *def, max(e.LSN, record.AsOf), record.lastField()
 			m.saveType(record)
 		}
 	}
+}
+
+// isNewer reports whether an event's definition of a type follows the target's. The order of commits does not tell:
+// altering a type waits for no writer, so a row or a new table may come after the change, and in the shape before it.
+func (m *migration) isNewer(e *sinks.Event, def, previous *sinks.Type, record *typeRecord) bool {
+	switch {
+	case e.Op == sinks.OpSnapshotBegin:
+		return true
+	case e.Op != sinks.OpSchema:
+		return len(def.Labels) > len(record.Type.Labels) || slices.ContainsFunc(def.Fields, func(f sinks.Column) bool { return f.Number > record.lastField() })
+	case previous == nil && lacksMember(def, &record.Type) && m.inUse(def.OID):
+		return false // the tables that have the type would have told of such a change
+	}
+	return sameType(previous, &record.Type) || e.LSN >= record.AsOf && !sameType(previous, def)
+}
+
+func lacksMember(def, other *sinks.Type) bool {
+	return len(def.Labels) < len(other.Labels) ||
+		slices.ContainsFunc(other.Fields, func(f sinks.Column) bool { return columnNumbered(def.Fields, f.Number) == nil })
 }
 
 func typeWithOID(types []sinks.Type, oid sinks.OID) *sinks.Type {
