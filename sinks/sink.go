@@ -21,8 +21,8 @@ type Sink interface {
 	Open(ctx context.Context, saved Position) (Position, error)
 
 	// Write takes the next events, in order. They need not be durable yet, and they may end in the
-	// middle of a transaction or a copy. The slice and its rows are valid only during the call;
-	// the shapes that it points to never change, and may be kept.
+	// middle of a transaction or a copy. The slice and all bytes in it, a message's content too, are valid
+	// only during the call; the shapes that it points to never change, and may be kept.
 	Write(ctx context.Context, events []Event) error
 
 	// Commit makes everything written durable, along with at, and returns at, with its Mark set if the

@@ -131,6 +131,11 @@ func (s *sink) moveTo(at sinks.Position) {
 func (s *sink) Write(ctx context.Context, events []sinks.Event) error {
 	defer s.link.watch(ctx)()
 	for i := range events {
+		// The Commit that says so publishes nothing, and the copy may be long in coming.
+		if change := events[i].Change; change != nil && change.Recopied {
+			s.position.Syncing = true
+			s.moveTo(s.position)
+		}
 		if s.cursor.has(&events[i]) {
 			continue
 		}

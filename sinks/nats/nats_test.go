@@ -140,6 +140,16 @@ func TestResumeWithinATransactionNeedsNoMemoryOfIDs(t *testing.T) {
 	}
 }
 
+func TestAnotherDataFolderLearnsThatACopyIsOwed(t *testing.T) {
+	config := sinks.Config{URL: natstest.Start(t, "").URL()}
+	s, _ := open(t, config, sinks.Position{})
+	rewrite := &sinks.SchemaChange{Action: sinks.ActionCreate, Rewritten: true, Recopied: true}
+	leave(t, s, slices.Insert(transaction(0x10), 1, sinks.Event{Op: sinks.OpSchema, LSN: 0x10, Seq: 1, Table: table, Change: rewrite}))
+	if _, found := open(t, config, sinks.Position{}); found.LSN != 0x10 || !found.Syncing {
+		t.Errorf("a new data folder found %+v", found)
+	}
+}
+
 func TestAnotherTimelineSendsAnUnfinishedTransactionAgain(t *testing.T) {
 	server := natstest.Start(t, "")
 	config := sinks.Config{URL: server.URL()}

@@ -130,6 +130,9 @@ func (r *runner) write(ctx context.Context, units ...unit) error {
 		for _, e := range batch {
 			clear(e.Old)
 			clear(e.New)
+			if clear(e.Unchanged); e.Message != nil {
+				clear(e.Message.Content)
+			}
 		}
 		clear(batch)
 		batch = batch[:0]
@@ -138,7 +141,10 @@ func (r *runner) write(ctx context.Context, units ...unit) error {
 	}
 	for _, u := range units {
 		for e := range u.events {
-			e.Old, e.New = slices.Clone(e.Old), slices.Clone(e.New)
+			e.Old, e.New, e.Unchanged = slices.Clone(e.Old), slices.Clone(e.New), slices.Clone(e.Unchanged)
+			if e.Message != nil {
+				e.Message = &sinks.Message{Prefix: e.Message.Prefix, Transactional: e.Message.Transactional, Content: slices.Clone(e.Message.Content)}
+			}
 			if batch = append(batch, e); len(batch) == r.batchSize {
 				if err := flush(); err != nil {
 					return err
