@@ -362,7 +362,8 @@ func TestPostgresSinkMakesPartitions(t *testing.T) {
 			"create table loose (kind text primary key, spare int); insert into loose values ('it''s')",
 			"alter table loose drop spare; alter table kinds attach partition loose for values in ('it''s')",
 			"create table brief partition of kinds for values in ('brief'); insert into kinds values ('brief')", "drop table brief",
-			"alter table whole add note text not null default 'x'")
+			"alter table whole add note text not null default 'x'",
+			"create table y22 partition of whole for values from ('2022-01-01Z') to ('2023-01-01Z'); alter table whole add more int not null default 2")
 		m.CatchUp()
 		m.wantEqual("with new partitions")
 		const bounds = `select string_agg(concat_ws(' ', relname, inhparent::regclass, pg_get_expr(relpartbound, oid)), ', ' order by relname)

@@ -199,7 +199,7 @@ func (a *alteration) addColumn(column *sinks.Column, isNew bool) {
 	if attr == nil {
 		return
 	}
-	if a.record.Columns[column.Number] = attr.Number; !column.Nullable && (known || a.emptied) {
+	if a.record.Columns[column.Number] = attr.Number; !column.Nullable {
 		a.forbidNull(attr)
 	}
 }

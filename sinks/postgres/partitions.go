@@ -66,14 +66,21 @@ func (m *migration) createPartition(shape *sinks.Table) bool {
 		return false
 	}
 	bounds := m.bounds(shape)
-	if bounds != "" {
-		m.exec("CREATE TABLE %s PARTITION OF %s %s", qualified(tableName(shape)), qualified(shape.Ancestors[0]), bounds)
+	if bounds == "" {
+		return false
 	}
-	return bounds != ""
+	m.exec("CREATE TABLE %s PARTITION OF %s %s", qualified(tableName(shape)), qualified(shape.Ancestors[0]), bounds)
+	a := &alteration{migration: m, rel: m.describe(tableName(shape))}
+	for _, column := range shape.Columns {
+		if attr := a.rel.named(column.Name); attr != nil && !column.Nullable {
+			a.forbidNull(attr)
+		}
+	}
+	return true
 }
 
-// fitsUnder reports whether the target has a partitioned table with the shape's columns. The feed does not say when
-// one is dropped and made anew, or is altered while it has no partitions.
+// fitsUnder reports whether the target has a partitioned table whose columns have the shape's types. The feed does not
+// say when one is dropped and made anew, or is altered while it has no partitions.
 func (m *migration) fitsUnder(shape *sinks.Table, name sinks.Name) bool {
 	if m.kindOf(name) != relkindPartitioned {
 		return false
@@ -81,7 +88,7 @@ func (m *migration) fitsUnder(shape *sinks.Table, name sinks.Name) bool {
 	parent := m.describe(name)
 	return !slices.ContainsFunc(shape.Columns, func(c sinks.Column) bool {
 		attr := parent.named(c.Name)
-		return attr == nil || parseType(attr.Type) != m.targetType(c.Type, shape.Types)
+		return attr != nil && parseType(attr.Type) != m.targetType(c.Type, shape.Types)
 	})
 }
 

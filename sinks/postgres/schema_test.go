@@ -84,6 +84,25 @@ func TestTypesAheadOfTheFeed(t *testing.T) {
 	})
 }
 
+func TestTypesThatChangedDuringATransaction(t *testing.T) {
+	d := newTarget(t, pgtest.Newest())
+	table := func(oid sinks.OID, name string, mood sinks.Type, fields ...string) *sinks.Table {
+		return withTypes(shape(oid, name, "p public.pair", "m public.mood"), mood, composite(fields...))
+	}
+	first := table(1, "first", enum("a"), "x integer")
+	grown := table(1, "first", enum("a", "b"), "x integer", "y integer")
+	d.apply(create(first))
+	// Rows can show a change before any event does, and a new table can come after a change that it does not show.
+	d.apply(insert(grown, `"(1,2)"`, `"a"`))
+	d.apply(insert(grown, `"(3,4)"`, `"b"`))
+	d.apply(create(table(2, "second", enum("a"), "x integer")))
+	d.has("first", `("(1,2)",a)`, `("(3,4)",b)`)
+
+	d.apply(alter(grown, table(1, "first", enum("a", "b"), "x integer")))
+	d.apply(insert(grown, `"(5,6)"`, `"a"`))
+	d.has("first", `("(1)",a)`, `("(3)",b)`, `("(5)",a)`)
+}
+
 func TestNamesAheadOfTheFeed(t *testing.T) {
 	d := newTarget(t, pgtest.Newest())
 	other := enum("x")
