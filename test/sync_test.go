@@ -156,6 +156,27 @@ func TestWideningTablesCopiesOnlyWhatIsNew(t *testing.T) {
 	wantCopies(t, wantReplica(t, f, f.Out, "public.a", "public.b"), map[string]int{"public.a": 1, "public.b": 2})
 }
 
+// The copy waits for a commit that cannot be decoded until the sink lets go of some of the feed.
+func TestCopyThatWaitsDoesNotPauseTheFeedForGood(t *testing.T) {
+	s, db := ownServer(t)
+	fillTables(t, s, db, 10, "a", "b")
+	f := copyingFeed(t, s, db)
+	f.CatchUp("--tables", "public.a")
+	commit := holdOpen(t, s, db, "update b set n = 1")
+	f.CatchUp("--tables", "public.a")
+	p := f.Serve("--retain", "1MiB")
+	awaitSinks(t, p, "to wait for its copy", sinkIs("copying"), "file:")
+	for n := 1; n <= 6; n++ {
+		s.Exec(t, db, fmt.Sprintf(`insert into a select g, 0, (select string_agg(md5(g || '.' || n), '') from generate_series(1, 30) n)
+			from generate_series(%d000, %[1]d999) g`, n))
+	}
+	commit()
+	awaitLines(p, f.Out, copyEnd, 2)
+	p.Terminate()
+	f.CatchUp()
+	wantCopies(t, wantReplica(t, f, f.Out, "public.a", "public.b"), map[string]int{"public.a": 1, "public.b": 1})
+}
+
 func TestFilterThatNarrowedWhileASinkWasAway(t *testing.T) {
 	s, db := ownServer(t)
 	fillTables(t, s, db, 10, "a", "b")

@@ -54,7 +54,10 @@ func (a *attempt) copyTables(ctx context.Context, oids []pg.OID) error {
 	await(0)
 	a.update(func(s *status.Sink) { s.State, s.Copy = status.SinkCopying, progress })
 	run, err := a.Source.Copy(ctx, a.reader.Through(), oids)
-	if err != nil {
+	if errors.Is(err, ErrFeedFull) && !a.atGoal() {
+		a.postpone(oids)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer run.Close()
@@ -71,12 +74,26 @@ func (a *attempt) copyTables(ctx context.Context, oids []pg.OID) error {
 	if err != nil {
 		return err
 	}
-	a.copying = false
-	a.update(func(s *status.Sink) { s.State, s.Copy = status.SinkStreaming, nil })
+	a.endCopying()
 	if progress.TablesDone > 0 {
 		a.log.Info().Int("tables", progress.TablesDone).Uint64("rows", progress.Rows).Msg("the copy is done")
 	}
 	return nil
+}
+
+func (a *attempt) endCopying() {
+	a.copying = false
+	a.update(func(s *status.Sink) { s.State, s.Copy = status.SinkStreaming, nil })
+}
+
+// postpone lets the sink read what there is of the feed, without these tables' rows.
+func (a *attempt) postpone(oids []pg.OID) {
+	for _, oid := range oids {
+		state := a.ledger.tables[oid]
+		state.notBefore = a.Store.Through()
+		a.ledger.set(oid, state)
+	}
+	a.endCopying()
 }
 
 func (a *attempt) copyTable(ctx context.Context, table *tablecopy.Copy, progress *status.Copy) error {
@@ -84,8 +101,8 @@ func (a *attempt) copyTable(ctx context.Context, table *tablecopy.Copy, progress
 	wanted := a.gate.matches(table.Table)
 	// Readers go by names, so the feed must first bring a rename or a drop that the snapshot has seen.
 	if !wanted || stateOf(table.Table).Name != state.Name {
-		if table.LSN > a.reader.Through() && !a.atGoal() && (wanted || state.notBefore == 0) {
-			state.notBefore = table.LSN
+		if table.LSN > a.reader.Through() && !a.atGoal() && (wanted || !state.metDDL) {
+			state.notBefore, state.metDDL = table.LSN, true
 			l.set(table.OID, state)
 			return a.Source.Flush(ctx, table.LSN)
 		}

@@ -74,8 +74,9 @@ type tableState struct {
 	// Cut withholds what the last copy already holds.
 	Cut *Cut `json:"cut,omitempty"`
 
-	// notBefore puts the copy off until the feed has brought the DDL that the last attempt ran into.
+	// notBefore puts the copy off until the sink has read that far. metDDL says that it is for DDL which the last attempt ran into.
 	notBefore pg.LSN
+	metDDL    bool
 }
 
 // Cut divides the feed into what a snapshot sees and what it does not.

@@ -34,7 +34,7 @@ type Source interface {
 	Tables(ctx context.Context, lsn pg.LSN) ([]*sinks.Table, pg.LSN, error)
 	// Visible returns a point in the feed up to which every snapshot from now on sees every commit.
 	Visible(ctx context.Context) (pg.LSN, error)
-	// Copy copies tables under snapshots that, with the feed after lsn, leave nothing out.
+	// Copy copies tables under snapshots that, with the feed after lsn, leave nothing out. It may fail with [ErrFeedFull].
 	Copy(ctx context.Context, lsn pg.LSN, oids []pg.OID) (*tablecopy.Run, error)
 	// Bounds returns a partition's bounds as they are at some point from lsn on, or "" if it is then no partition.
 	Bounds(ctx context.Context, lsn pg.LSN, oid pg.OID) (string, error)
@@ -47,6 +47,9 @@ type Source interface {
 	// It fails, with [source.ErrHistory], if the server's history lacks that.
 	Admit(timeline pg.Timeline, lsn pg.LSN) error
 }
+
+// ErrFeedFull says that a copy waits for a commit which is not decoded until sinks have read more of the feed.
+var ErrFeedFull = errors.New("a copy waits for an open transaction, and the feed has reached --retain: raise that")
 
 // Setting is what all sinks of a service share.
 type Setting struct {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/walfeed/walfeed/internal/catalog"
+	"github.com/walfeed/walfeed/internal/delivery"
 	"github.com/walfeed/walfeed/internal/linger"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/source"
@@ -129,22 +130,28 @@ func (f *follower) tables() (followed, all []*sinks.Table, at pg.LSN, err error)
 // awaitVisible returns once a snapshot taken from now on, with the feed after lsn, leaves nothing out.
 // It returns the latest point of which that is true.
 func (f *follower) awaitVisible(ctx context.Context, lsn pg.LSN) (pg.LSN, error) {
+	through, _, err := f.awaitVisibleUnless(ctx, lsn, func() bool { return false })
+	return through, err
+}
+
+// awaitVisibleUnless also asks giveUp, once snapshots see all up to lsn and only open transactions are in the way.
+func (f *follower) awaitVisibleUnless(ctx context.Context, lsn pg.LSN, giveUp func() bool) (through pg.LSN, whole bool, err error) {
 	for pause, began, told := time.Millisecond, time.Now(), false; ; pause = min(2*pause, 200*time.Millisecond) {
 		if err := f.withSession(ctx, f.confirm); err != nil {
-			return 0, err
+			return 0, false, err
 		}
 		f.decoding.Lock()
-		can, through := f.decoder.CanCopyFrom(lsn), f.decoder.VisibleThrough()
+		whole, through = f.decoder.CanCopyFrom(lsn), f.decoder.VisibleThrough()
 		f.decoding.Unlock()
-		if can {
-			return through, nil
+		if whole || through >= lsn && giveUp() {
+			return through, whole, nil
 		}
 		if !told && time.Since(began) > 5*time.Second {
 			told = true
 			f.log.Info().Msg("a copy waits for " + awaitedTransactions)
 		}
 		if err := sleep(ctx, pause); err != nil {
-			return 0, err
+			return 0, false, err
 		}
 	}
 }
@@ -153,8 +160,10 @@ const awaitedTransactions = "a commit that the server does not show yet, as whil
 
 // Copy implements [delivery.Source].
 func (f *follower) Copy(ctx context.Context, lsn pg.LSN, oids []pg.OID) (*tablecopy.Run, error) {
-	if _, err := f.awaitVisible(ctx, lsn); err != nil {
+	if _, whole, err := f.awaitVisibleUnless(ctx, lsn, func() bool { return f.store.Overfull() && f.store.Through() > lsn }); err != nil {
 		return nil, err
+	} else if !whole {
+		return nil, delivery.ErrFeedFull
 	}
 	options := tablecopy.Options{Connections: f.cfg.CopyConnections}
 	err := f.withSession(ctx, func(ctx context.Context, session *source.Session) (err error) {
@@ -170,7 +179,7 @@ func (f *follower) Copy(ctx context.Context, lsn pg.LSN, oids []pg.OID) (*tablec
 
 // Bounds implements [delivery.Source]. It waits for visibility, or a new partition could look dropped.
 func (f *follower) Bounds(ctx context.Context, lsn pg.LSN, oid pg.OID) (bounds string, err error) {
-	if _, err := f.awaitVisible(ctx, lsn); err != nil {
+	if _, _, err := f.awaitVisibleUnless(ctx, lsn, func() bool { return true }); err != nil {
 		return "", err
 	}
 	err = f.withSession(ctx, func(ctx context.Context, session *source.Session) error {
