@@ -85,6 +85,9 @@ func sinkPast(lsn pg.LSN) func(listedSink) bool {
 	return func(s listedSink) bool { return s.Position > lsn }
 }
 
+// sinkReached is for a position that may be the end of an idle server's WAL.
+func sinkReached(lsn pg.LSN) func(listedSink) bool { return sinkPast(lsn - 1) }
+
 // wantOrders replays a feed that has one copy and then changes, and compares the result with the source's rows.
 func wantOrders(t *testing.T, sink string, events []rig.Event, want string) {
 	t.Helper()

@@ -291,7 +291,7 @@ func liveAndLate(t *testing.T, test func(t *testing.T, f *rig.Feed, during func(
 				if f.CatchUp(); live {
 					p := f.Serve()
 					work()
-					awaitSinks(t, p, "to catch up", sinkPast(rig.Mark(t, s, f.DB)), "file:")
+					awaitSinks(t, p, "to catch up", sinkReached(rig.Mark(t, s, f.DB)), "file:")
 					p.Terminate()
 				} else {
 					work()
@@ -405,7 +405,7 @@ func TestDDLThatACopyWaitsFor(t *testing.T) {
 			p := f.Serve()
 			awaitLockWait(t, s, db)
 			commit()
-			awaitSinks(t, p, "to catch up", sinkPast(rig.Mark(t, s, db)), "file:")
+			awaitSinks(t, p, "to catch up", sinkReached(rig.Mark(t, s, db)), "file:")
 			p.Terminate()
 			f.CatchUp()
 			wantReplica(t, f, f.Out, tables...)
