@@ -89,8 +89,10 @@ func TestFullDiskHoldsUpTheDecoderInBoundedMemory(t *testing.T) {
 		done <- p.Checkpoint(nil, p.lsn+step)()
 	}()
 	// Nothing can be had of a semaphore while someone waits for it.
-	eventually(t, "the decoder waits", func() bool { return p.DiskFull() && !p.writer.room.TryAcquire(0) })
-	if held := spilled.Load() * blockSize; held > queueBytes+tableSize {
+	eventually(t, "the decoder waits", func() bool {
+		return p.DiskFull() && !p.writer.toPack.room.TryAcquire(0) && !p.writer.toWrite.room.TryAcquire(0)
+	})
+	if held := spilled.Load() * blockSize; held > packQueueBytes+writeQueueBytes+largestTable {
 		t.Errorf("%d bytes wait in memory", held)
 	}
 	p.Abandon()

@@ -16,13 +16,16 @@ import (
 
 // Blocks pass through two goroutines, in order: one compresses and one writes.
 const (
-	packQueue  = 16
-	writeQueue = 64
-	// queueBytes bounds both queues together, because one large row makes a large block.
-	queueBytes = 24 << 20
+	// The queues are bounded in bytes, because one large row makes a large block. The second is
+	// long enough that decoding goes on while a table is synced.
+	packQueueBytes  = 8 << 20
+	writeQueueBytes = 24 << 20
+	queueLength     = 1024
 	// Blocks are written once, as a table that Pebble ingests, when there are tableSize bytes of them.
+	// A table costs three syncs, so a writer that is behind takes up to largestTable.
 	// At a checkpoint smallestTable is enough, and fewer go through Pebble's log.
 	tableSize     = 8 << 20
+	largestTable  = 24 << 20
 	smallestTable = 512 << 10
 )
 
@@ -32,9 +35,20 @@ type job struct {
 	data       []byte
 	entry      *indexEntry
 	checkpoint *checkpoint
-	// weight is its share of queueBytes.
-	weight int64
 }
+
+// queue passes jobs on in order, and makes the sender wait while it holds too many bytes.
+type queue struct {
+	jobs  chan job
+	room  *semaphore.Weighted
+	limit int64
+}
+
+func newQueue(bytes int64) *queue {
+	return &queue{make(chan job, queueLength), semaphore.NewWeighted(bytes), bytes}
+}
+
+func (q *queue) weight(j job) int64 { return min(int64(cap(j.data)), q.limit) }
 
 type checkpoint struct {
 	entries       map[string][]byte
@@ -46,8 +60,7 @@ type checkpoint struct {
 
 // writer is the state of the goroutine that writes.
 type writer struct {
-	toPack, toWrite chan job
-	room            *semaphore.Weighted
+	toPack, toWrite *queue
 	summary         summary
 	pending         []job
 	pendingBytes    int
@@ -64,27 +77,27 @@ var errAbandoned = errors.New("the data folder is being closed")
 
 func (s *Store) startWorkers() {
 	w := &s.writer
-	w.toPack, w.toWrite, w.toCompact = make(chan job, packQueue), make(chan job, writeQueue), make(chan []span, 1)
-	w.room = semaphore.NewWeighted(queueBytes)
+	w.toPack, w.toWrite, w.toCompact = newQueue(packQueueBytes), newQueue(writeQueueBytes), make(chan []span, 1)
 	w.toCompact <- w.deleted
 	w.deleted = nil
 	var p packer
-	consume(s, w.toPack, func(j job) {
+	consume(s, w.toPack.jobs, func(j job) {
+		defer w.toPack.room.Release(w.toPack.weight(j))
 		if j.checkpoint == nil {
 			j.data = p.pack(j.data)
 			s.shared.setPacked(j.block, j.data)
 		}
 		s.send(w.toWrite, j)
 	})
-	consume(s, w.toWrite, s.write)
+	consume(s, w.toWrite.jobs, s.write)
 	consume(s, w.toCompact, s.compact)
 }
 
-func consume[T any](s *Store, queue <-chan T, handle func(T)) {
+func consume[T any](s *Store, items <-chan T, handle func(T)) {
 	s.workers.Go(func() {
 		for {
 			select {
-			case item := <-queue:
+			case item := <-items:
 				if s.closing.Err() == nil {
 					handle(item)
 				}
@@ -95,22 +108,21 @@ func consume[T any](s *Store, queue <-chan T, handle func(T)) {
 	})
 }
 
-func (s *Store) enqueue(j job) {
-	if j.weight = min(int64(cap(j.data)), queueBytes); s.writer.room.Acquire(s.closing, j.weight) == nil {
-		s.send(s.writer.toPack, j)
-	}
-}
+func (s *Store) enqueue(j job) { s.send(s.writer.toPack, j) }
 
-func (s *Store) send(queue chan<- job, j job) {
+func (s *Store) send(to *queue, j job) {
+	if to.room.Acquire(s.closing, to.weight(j)) != nil {
+		return
+	}
 	select {
-	case queue <- j:
+	case to.jobs <- j:
 	case <-s.closing.Done():
 	}
 }
 
 func (s *Store) write(j job) {
 	w := &s.writer
-	defer w.room.Release(j.weight)
+	defer w.toWrite.room.Release(w.toWrite.weight(j))
 	switch {
 	case w.failure != nil:
 	case j.checkpoint != nil:
@@ -137,7 +149,7 @@ func (s *Store) writeBlock(j job) error {
 		w.index = append(w.index, j.entry)
 		s.resize(j.entry.bytes, 1)
 	}
-	if w.pendingBytes >= tableSize {
+	if w.pendingBytes >= largestTable || w.pendingBytes >= tableSize && len(w.toWrite.jobs) == 0 {
 		return s.ingest()
 	}
 	return nil
