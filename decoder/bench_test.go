@@ -44,10 +44,10 @@ func TestHotPathDoesNotAllocate(t *testing.T) {
 		update t set id = -i where id = i; delete from t where id = -i; commit`))
 	p := r.stop().replay(t, discarding)
 	half := len(r.stream) / 2
-	check(t, p.Decode(r.stream[:half]))
+	check(t, p.decode(r.stream[:half]))
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	check(t, p.Decode(r.stream[half:]))
+	check(t, p.decode(r.stream[half:]))
 	runtime.ReadMemStats(&after)
 	if got := p.Progress().Transactions.Changes; got != 3*transactions {
 		t.Fatalf("%d changes were decoded", got)
@@ -67,7 +67,7 @@ func benchmarkRecording(b *testing.B, r *recording) {
 		p := r.replay(b, discarding)
 		b.StartTimer()
 		for at := 0; at < len(r.stream); at += read {
-			check(b, p.Decode(r.stream[at:min(at+read, len(r.stream))]))
+			check(b, p.decode(r.stream[at:min(at+read, len(r.stream))]))
 		}
 	}
 }

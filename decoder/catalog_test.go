@@ -152,7 +152,7 @@ func testConcurrentDDL(t *testing.T, major int, seed uint64) {
 	playRandomDDL(t, s, random, 1500)
 	p := r.stop().replay(t)
 	heard := p.definitions()
-	check(t, p.Decode(r.stream))
+	check(t, p.decode(r.stream))
 
 	// The server cannot print a missing value whose type is gone, and shapes do not show them.
 	s.Exec(t, db, "select pg_drop_replication_slot('kept')", "update pg_attribute set atthasmissing = false, attmissingval = null where atthasmissing")
@@ -184,7 +184,7 @@ func testConcurrentDDL(t *testing.T, major int, seed uint64) {
 	restored := r.replay(t)
 	_, ends := r.boundaries()
 	for i, at := 0, 0; i < len(ends); i++ {
-		check(t, restored.Decode(r.stream[at:ends[i]]))
+		check(t, restored.decode(r.stream[at:ends[i]]))
 		if at = ends[i]; random.IntN(len(ends)) < 25 {
 			restored.restart()
 		}
@@ -207,7 +207,7 @@ func TestTypeChangesThatOverlapOtherTransactions(t *testing.T) {
 		must(slow("commit"))
 	}
 	p := r.stop().replay(t)
-	check(t, p.Decode(r.stream))
+	check(t, p.decode(r.stream))
 	requireSame(t, p.events(func(e *sinks.Event) string {
 		if e.Change == nil {
 			return outline(e)

@@ -6,6 +6,8 @@
 package decoder
 
 import (
+	"cmp"
+
 	"github.com/walfeed/walfeed/internal/catalog"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/status"
@@ -31,7 +33,7 @@ type Options struct {
 type Decoder struct {
 	layout   wal.Layout
 	database pg.OID
-	reader   *wal.Reader
+	geometry wal.Geometry
 	builder  *snapbuild.Builder
 	catalog  *catalog.Catalog
 	buffer   *reorder.Buffer
@@ -50,6 +52,7 @@ type Decoder struct {
 	// lastXID is that of the last change to a row, so no later record has news of its top-level transaction.
 	// Other records prove nothing: a parallel worker writes them, and leaves that news to its leader.
 	lastXID pg.ShortXID
+	record  wal.Record
 	change  wal.RowChange
 	outcome wal.Outcome
 	subxids []pg.XID
@@ -67,22 +70,21 @@ func New(builder *snapbuild.Builder, c *catalog.Catalog, start wal.Position, opt
 		return nil, err
 	}
 	return &Decoder{
-		layout: layout, database: dialect.Database, reader: wal.NewReader(layout, options.Geometry, start),
+		layout: layout, database: dialect.Database, geometry: options.Geometry,
 		builder: builder, catalog: c, buffer: reorder.New(options.Store, options.Memory), rows: rows,
 		filter: filter{tables: options.Tables, warn: options.Warn, warned: map[string]struct{}{}}, position: start,
 	}, nil
 }
 
-// Decode takes the next bytes of the stream, which may be cut anywhere. After an error the decoder is of no more
-// use, but all that it gave to the store before is right.
-func (d *Decoder) Decode(stream []byte) error {
-	d.reader.Feed(stream)
-	for d.failure == nil {
-		record, err := d.reader.Next()
-		if record == nil {
-			d.failure = err
-			break
-		}
+// NewReader returns a reader for a stream from Position on. It shares nothing with the decoder.
+func (d *Decoder) NewReader() *wal.Reader { return wal.NewReader(d.layout, d.geometry, d.position) }
+
+// Decode takes that reader's next batch. After an error the decoder is of no more use,
+// but all that it gave to the store before is right.
+func (d *Decoder) Decode(batch *wal.Batch) error {
+	record := &d.record
+	for i := 0; i < len(batch.Frames) && d.failure == nil; i++ {
+		record.Frame = batch.Frames[i]
 		route, err := d.route(record)
 		if err != nil {
 			d.failure = err
@@ -93,14 +95,9 @@ func (d *Decoder) Decode(stream []byte) error {
 		tally.Bytes += uint64(record.Size())
 		d.position = wal.Position{End: record.End, Previous: record.Start}
 	}
+	d.failure = cmp.Or(d.failure, batch.Err)
 	d.builder.Advance(d.position.End)
 	return d.failure
-}
-
-// Rewind prepares for a new stream, and returns where it must start.
-func (d *Decoder) Rewind() pg.LSN {
-	d.reader.Rewind()
-	return d.position.End
 }
 
 // Position returns the point up to which the WAL has been decoded.

@@ -60,7 +60,7 @@ func TestStory(t *testing.T) {
 	pgtest.ForEachMajor(t, func(t *testing.T, major int) {
 		r, outlines := recordStory(t, major)
 		whole := r.replay(t)
-		check(t, whole.Decode(r.stream))
+		check(t, whole.decode(r.stream))
 		requireSame(t, whole.events(outline), outlines)
 		if p := whole.Progress(); p.State != snapbuild.Consistent || p.Transactions.Open != 0 {
 			t.Errorf("at the end the decoder is %v, with %d open transactions", p.State, p.Transactions.Open)
@@ -78,10 +78,10 @@ func testCuts(t *testing.T, r *recording, want []string) {
 		p := r.replay(t, func(o *Options) { o.Memory = int64(longest) })
 		for at := 0; at < len(r.stream); {
 			piece := bytes.Clone(r.stream[at:min(at+1+random.IntN(longest), len(r.stream))])
-			check(t, p.Decode(piece))
+			check(t, p.decode(piece))
 			clear(piece) // it was only borrowed
 			if at += len(piece); longest > 1000 && random.IntN(4) == 0 {
-				at = int(p.Rewind() - r.start)
+				at = int(p.reconnect() - r.start)
 			}
 		}
 		requireSame(t, p.events(describe), want)
@@ -97,7 +97,7 @@ func testRestarts(t *testing.T, r *recording, want []string) {
 	_, ends := r.boundaries()
 	at := 0
 	for _, end := range ends {
-		check(t, p.Decode(r.stream[at:end]))
+		check(t, p.decode(r.stream[at:end]))
 		at = end
 		for _, routes := range &p.records {
 			if routes[status.RouteDecoded].Records+routes[status.RouteCatalog].Records > 0 {
@@ -129,12 +129,12 @@ func testDamage(t *testing.T, r *recording, want []string) {
 		stream := bytes.Clone(r.stream)
 		damage(stream[at:])
 		p := r.replay(t)
-		err := p.Decode(stream)
+		err := p.decode(stream)
 		var corrupt *wal.CorruptError
 		if !errors.As(err, &corrupt) || corrupt.At != r.start+pg.LSN(at) || !strings.Contains(err.Error(), name) {
 			t.Fatalf("%s at %s gives: %v", name, r.start+pg.LSN(at), err)
 		}
-		if _, saveErr := p.Checkpoint(); saveErr == nil || p.Decode(r.stream[at:]) == nil || p.Position() > corrupt.At {
+		if _, saveErr := p.Checkpoint(); saveErr == nil || p.decode(r.stream[at:]) == nil || p.Position() > corrupt.At {
 			t.Errorf("the decoder goes on after %s", name)
 		}
 		got := p.events(describe)
@@ -148,7 +148,7 @@ func TestCatalogPagesOutliveACheckpoint(t *testing.T) {
 	r := record(t, s)
 	s.Exec(t, db, "create table t (n int)", "checkpoint")
 	p := r.stop().replay(t)
-	check(t, p.Decode(r.stream))
+	check(t, p.decode(r.stream))
 	p.save()
 	for name := range p.entries {
 		if strings.HasPrefix(name, prefixCatalog+"p") {

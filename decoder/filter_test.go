@@ -27,7 +27,7 @@ func TestFilter(t *testing.T) {
 
 	t.Run("changes no other event", func(t *testing.T) {
 		p := r.replay(t)
-		check(t, p.Decode(r.stream))
+		check(t, p.decode(r.stream))
 		requireSame(t, r.decodeAll(t, excluding("other")), p.events(func(e *sinks.Event) string {
 			if e.Table != nil && e.Table.Name == "other" {
 				return ""
@@ -37,12 +37,12 @@ func TestFilter(t *testing.T) {
 	})
 	t.Run("a copy waits for the rows that it left out", func(t *testing.T) {
 		p := r.replay(t, excluding("other"))
-		check(t, p.Decode(r.stream[:prepared]))
+		check(t, p.decode(r.stream[:prepared]))
 		excluding("")(&p.options)
 		if p.restart(); p.CanCopyFrom(0) {
 			t.Error("a copy may start while their transaction is open")
 		}
-		if check(t, p.Decode(r.stream[prepared:])); p.CanCopyFrom(0) {
+		if check(t, p.decode(r.stream[prepared:])); p.CanCopyFrom(0) {
 			t.Error("a copy may start before a snapshot sees their commit")
 		}
 		if p.Confirm(must(pg.ParseSnapshot(s.Value(t, db, "select pg_current_snapshot()::text")))); !p.CanCopyFrom(0) {
@@ -59,12 +59,12 @@ func TestUndecodableRowMattersOnlyIfItIsDelivered(t *testing.T) {
 	s.Exec(t, db, "begin; "+bad+"; rollback", "begin; savepoint s; "+bad+"; rollback to s; insert into kept values (1); commit",
 		bad+"; insert into kept values (2)")
 	p := r.stop().replay(t)
-	if err := p.Decode(r.stream); err == nil || !strings.Contains(err.Error(), `"odd"`) || !strings.Contains(err.Error(), "--exclude-tables") {
+	if err := p.decode(r.stream); err == nil || !strings.Contains(err.Error(), `"odd"`) || !strings.Contains(err.Error(), "--exclude-tables") {
 		t.Fatalf("the error is %v", err)
 	}
 	requireSame(t, p.events(outline), []string{`insert kept {"n":1}`})
 	p = r.replay(t, excluding("odd"))
-	check(t, p.Decode(r.stream))
+	check(t, p.decode(r.stream))
 	requireSame(t, p.events(outline), []string{`insert kept {"n":1}`, `insert kept {"n":2}`})
 }
 
@@ -76,7 +76,7 @@ func TestOrphanedTableDoesNotStopTheFeed(t *testing.T) {
 	s.Exec(t, db, `create schema s; create type e as enum ('a'); create table s.t (n int); alter table s.t add e e default 'a';
 		delete from pg_type where typname = 'e'; delete from pg_namespace where nspname = 's'`)
 	p := r.stop().replay(t)
-	check(t, p.Decode(r.stream))
+	check(t, p.decode(r.stream))
 	_, all, err := p.Tables()
 	if check(t, err); len(all) != 1 || all[0].Schema != "???" || all[0].Columns[1].Type != "???" {
 		t.Errorf("the tables are %v", p.definitions())

@@ -99,7 +99,7 @@ func (d *Decoder) settleSpeculative(record *wal.Record, op wal.HeapOp, by catalo
 // and not the stream, since the transaction may yet abort.
 func (d *Decoder) routeRows(record *wal.Record, op wal.HeapOp, by catalog.Writer) status.Route {
 	change, changes := &d.change, d.catalog.Find(by.Top)
-	relation, err := d.catalog.ByFile(record.Blocks[0].File, changes)
+	relation, err := d.catalog.ByFile(&record.Blocks[0].File, changes)
 	switch {
 	case err != nil && op == wal.HeapDelete && change.Old == nil && errors.Is(err, catalog.ErrUnknownFile):
 		return status.RouteSkipped // pg_class does not name the files of the mapped catalogs
@@ -199,11 +199,7 @@ var chunkLayouts = []heap.Layout{{Len: 4, Align: 4}, {Len: 4, Align: 4}, {Len: h
 
 func (d *Decoder) addChunk(t *reorder.Txn, toast *catalog.Relation, logged []byte) error {
 	var values [3][]byte
-	tuple, err := heap.ParseLogged(logged)
-	if err == nil {
-		err = tuple.Split(chunkLayouts, values[:])
-	}
-	if err != nil {
+	if _, err := heap.SplitLogged(logged, chunkLayouts, values[:]); err != nil {
 		return err
 	}
 	data, plain := heap.Uncompressed(values[2])

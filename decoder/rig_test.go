@@ -109,6 +109,8 @@ type replay struct {
 	options Options
 	store   *feedtest.Store
 	entries map[string][]byte
+	reader  *wal.Reader
+	batch   wal.Batch
 }
 
 func (r *recording) replay(tb testing.TB, adjust ...func(*Options)) *replay {
@@ -117,15 +119,32 @@ func (r *recording) replay(tb testing.TB, adjust ...func(*Options)) *replay {
 	for _, change := range adjust {
 		change(&p.options)
 	}
-	p.Decoder = must(Restore(p.entries, p.options))
+	p.restore()
 	return p
+}
+
+func (p *replay) restore() {
+	p.Decoder = must(Restore(p.entries, p.options))
+	p.reconnect()
+}
+
+// reconnect returns where the stream must go on.
+func (p *replay) reconnect() pg.LSN {
+	p.reader = p.NewReader()
+	return p.Position()
+}
+
+func (p *replay) decode(stream []byte) error {
+	p.batch.Reset()
+	p.reader.Read(stream, &p.batch)
+	return p.Decode(&p.batch)
 }
 
 // decodeAll returns the events of the whole recording.
 func (r *recording) decodeAll(tb testing.TB, adjust ...func(*Options)) []string {
 	tb.Helper()
 	p := r.replay(tb, adjust...)
-	check(tb, p.Decode(r.stream))
+	check(tb, p.decode(r.stream))
 	return p.events(describe)
 }
 
@@ -139,7 +158,7 @@ func (p *replay) save() {
 
 func (p *replay) restart() {
 	p.save()
-	p.Decoder = must(Restore(p.entries, p.options))
+	p.restore()
 }
 
 func (p *replay) events(format func(*sinks.Event) string) []string {
@@ -193,8 +212,10 @@ func requireSame(tb testing.TB, got, want []string) {
 // boundaries returns the offset in the stream of each record's start and end.
 func (r *recording) boundaries() (starts, ends []int) {
 	reader := wal.NewReader(must(wal.LayoutOf(r.server.Major)), r.geometry, wal.Position{End: r.start})
-	reader.Feed(r.stream)
-	for record := must(reader.Next()); record != nil; record = must(reader.Next()) {
+	var batch wal.Batch
+	reader.Read(r.stream, &batch)
+	check(r.tb, batch.Err)
+	for _, record := range batch.Frames {
 		starts, ends = append(starts, int(record.Start-r.start)), append(ends, int(record.End-r.start))
 	}
 	return starts, ends

@@ -4,11 +4,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/walfeed/walfeed/internal/catalog"
 	"github.com/walfeed/walfeed/internal/feed"
 	"github.com/walfeed/walfeed/internal/heap"
+	"github.com/walfeed/walfeed/internal/jsontext"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/pgtext"
 	"github.com/walfeed/walfeed/internal/wal"
@@ -70,15 +70,14 @@ func (w *rowWriter) append(dst []byte, t *reorder.Txn, r *catalog.Relation, kind
 
 // split finds the tuple's attributes, and returns how many it stores.
 func (w *rowWriter) split(r *catalog.Relation, logged []byte) (int, error) {
-	tuple, err := heap.ParseLogged(logged)
-	if err != nil {
-		return 0, err
+	if len(w.values) < len(r.Layouts) {
+		w.values = make([][]byte, len(r.Layouts))
 	}
-	if tuple.Natts > len(r.Layouts) {
-		return 0, fmt.Errorf("the row has %d attributes, and its table %d", tuple.Natts, len(r.Layouts))
+	stored, err := heap.SplitLogged(logged, r.Layouts, w.values)
+	if stored > len(r.Layouts) {
+		return 0, fmt.Errorf("the row has %d attributes, and its table %d", stored, len(r.Layouts))
 	}
-	w.values = slices.Grow(w.values[:0], len(r.Layouts))[:len(r.Layouts)]
-	return tuple.Natts, tuple.Split(r.Layouts, w.values)
+	return stored, err
 }
 
 // appendOld writes a logged key or row. A key has NULL in every other column, and none in its own.
@@ -118,9 +117,11 @@ func (w *rowWriter) appendNew(dst []byte, t *reorder.Txn, r *catalog.Relation, k
 		case value == nil:
 			dst = appendAbsent(dst, column, stored)
 		case !column.Varlena:
-			dst, err = w.printer.AppendJSON(append(dst, column.Key...), column.Codec, value)
+			dst, err = w.printer.AppendJSON(jsontext.AppendPadded(dst, column.Key), column.Codec, value)
 		default:
-			if pointer, external := heap.External(value); external {
+			if payload, plain := heap.Uncompressed(value); plain {
+				dst, err = w.printer.AppendJSON(jsontext.AppendPadded(dst, column.Key), column.Codec, payload)
+			} else if pointer, external := heap.External(value); external {
 				dst, err = w.appendExternal(dst, t, r, i, kind, pointer)
 			} else {
 				dst, err = w.appendInline(append(dst, column.Key...), column, value)

@@ -15,18 +15,27 @@ type nativeEncoder struct {
 	xid      XID
 	time     Timestamp
 	trailer  []byte // ,"xid":812,"time":"…"
+	clock    jsontext.Clock
 }
+
+// openings has the start of each op's event.
+var openings = func() (texts [1 << 8][]byte) {
+	for op, name := range opNames {
+		texts[op] = jsontext.Pad([]byte(`{"op":"` + name))
+	}
+	return texts
+}()
 
 // appendEvent appends the event as one JSON object.
 func (n *nativeEncoder) appendEvent(dst []byte, e *Event) []byte {
-	dst = append(append(dst, `{"op":"`...), e.Op.String()...)
+	dst = jsontext.AppendPadded(dst, openings[e.Op])
 	if e.Op >= OpSnapshotBegin {
 		return append(appendCopyFields(dst, e), '}')
 	}
 	if e.LSN != n.lsn || n.lsnField == nil {
 		n.lsn, n.lsnField = e.LSN, append(e.LSN.Append(append(n.lsnField[:0], `","lsn":"`...)), '"')
 	}
-	dst = append(dst, n.lsnField...)
+	dst = jsontext.AppendPadded(dst, n.lsnField)
 	switch e.Op {
 	case OpBegin, OpCommit:
 		dst = append(dst, n.commitFields(e)...)
@@ -46,7 +55,7 @@ func (n *nativeEncoder) appendEvent(dst []byte, e *Event) []byte {
 func (n *nativeEncoder) commitFields(e *Event) []byte {
 	if e.XID != n.xid || e.Time != n.time || n.trailer == nil {
 		text := jsontext.AppendUint(append(n.trailer[:0], `,"xid":`...), uint64(e.XID))
-		n.xid, n.time, n.trailer = e.XID, e.Time, append(jsontext.AppendTime(append(text, `,"time":"`...), e.Time), '"')
+		n.xid, n.time, n.trailer = e.XID, e.Time, append(n.clock.Append(append(text, `,"time":"`...), e.Time), '"')
 	}
 	return n.trailer
 }

@@ -112,10 +112,12 @@ func TestFormat1(t *testing.T) {
 	must(t, err)
 	d, err := decoder.Restore(entries, decoder.Options{Geometry: facts.Geometry, Store: store, Memory: 16 << 20, Warn: func(text string) { t.Error(text) }})
 	must(t, err)
-	if now := d.Progress(); d.Rewind() != facts.Checkpoint || now.Transactions.Open != 3 || now.Spill.Bytes == 0 {
+	if now := d.Progress(); d.Position() != facts.Checkpoint || now.Transactions.Open != 3 || now.Spill.Bytes == 0 {
 		t.Fatalf("the decoder is %+v, want three open transactions and spilled blocks", now)
 	}
-	must(t, d.Decode(readGzip(t, saved+"/wal.gz")))
+	var batch wal.Batch
+	d.NewReader().Read(readGzip(t, saved+"/wal.gz"), &batch)
+	must(t, d.Decode(&batch))
 	entries, err = d.Checkpoint()
 	must(t, err)
 	must(t, store.Checkpoint(entries, d.Position())())

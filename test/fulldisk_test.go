@@ -74,7 +74,7 @@ func TestFullDiskUnderTheDataFolder(t *testing.T) {
 	p := f.Serve()
 
 	makeRoom := disk.fill(1 << 20)
-	commitBulk(t, s, 24) // more than walfeed's queues and the socket hold
+	commitBulk(t, s, 24) // more than the socket holds
 	awaitReason(t, p, "is full")
 	awaitNoStream(t, s)
 	s.Restart(t, pgtest.Fast)

@@ -43,7 +43,13 @@ type SystemColumn struct {
 }
 
 // fileKey names a file of the database. Its tablespace is 0 for the database's own, as in pg_class.
-type fileKey struct{ tablespace, number pg.OID }
+// It is one word, because every record looks one up.
+type fileKey uint64
+
+func fileKeyOf(tablespace, number pg.OID) fileKey { return fileKey(tablespace)<<32 | fileKey(number) }
+
+func (k fileKey) tablespace() pg.OID { return pg.OID(k >> 32) }
+func (k fileKey) number() pg.OID     { return pg.OID(k) }
 
 // version is a row as it was between two transactions. xmin is 0 for a row that was read by SQL.
 type version struct {
@@ -105,11 +111,11 @@ func newCatalog(dialect *Dialect, builder *snapbuild.Builder) (*Catalog, error) 
 // Dialect returns what is fixed for the database.
 func (c *Catalog) Dialect() *Dialect { return c.dialect }
 
-func (c *Catalog) fileKey(file wal.File) fileKey {
+func (c *Catalog) fileKey(file *wal.File) fileKey {
 	if file.Tablespace == c.tablespace {
-		return fileKey{0, file.Number}
+		return fileKeyOf(0, file.Number)
 	}
-	return fileKey{file.Tablespace, file.Number}
+	return fileKeyOf(file.Tablespace, file.Number)
 }
 
 func (c *Catalog) addVersion(v *version) {

@@ -70,7 +70,7 @@ func (c *Catalog) touchRow(k key) {
 func (c *Catalog) Save(put func(name string, value []byte)) error {
 	h := header{c.tablespace, c.movingTo, nil, c.origins, c.generation, c.nextShape, c.rewrittenAt}
 	for file, k := range c.watched {
-		h.Watched = append(h.Watched, watchedFile{file.tablespace, file.number, k})
+		h.Watched = append(h.Watched, watchedFile{file.tablespace(), file.number(), k})
 	}
 	text, err := json.Marshal(h)
 	if put(entryHeader, text); c.unsaved.dialect && err == nil {
@@ -83,7 +83,7 @@ func (c *Catalog) Save(put func(name string, value []byte)) error {
 		}
 	}
 	for k := range c.unsaved.pages {
-		name := wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint([]byte{entryPage}, k.file.tablespace), k.file.number), k.number)
+		name := wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint([]byte{entryPage}, k.file.tablespace()), k.file.number()), k.number)
 		put(string(name), c.pages[k].encode())
 	}
 	for top := range c.unsaved.txns {
@@ -167,7 +167,7 @@ func Restore(builder *snapbuild.Builder, entries map[string][]byte) (*Catalog, e
 	c.tablespace, c.movingTo, c.origins, c.generation, c.nextShape = h.Tablespace, h.MovingTo, h.Origins, h.Generation, h.NextShape
 	c.rewrittenAt = h.Rewritten
 	for _, w := range h.Watched {
-		c.watched[fileKey{w.Tablespace, w.File}] = w.Kind % kinds
+		c.watched[fileKeyOf(w.Tablespace, w.File)] = w.Kind % kinds
 	}
 	for name, value := range entries {
 		if err := c.restoreEntry(name, value); err != nil {
@@ -195,7 +195,7 @@ func (c *Catalog) restoreEntry(name string, value []byte) error {
 		for range in.Count() {
 			p.tuples = append(p.tuples, tuple{logged: bytes.Clone(in.Bytes())})
 		}
-		c.pages[pageKey{fileKey{pg.OID(id.Uvarint()), pg.OID(id.Uvarint())}, uint32(id.Uvarint())}] = p
+		c.pages[pageKey{fileKeyOf(pg.OID(id.Uvarint()), pg.OID(id.Uvarint())), uint32(id.Uvarint())}] = p
 	case entryTxn:
 		t := &Txn{catalog: c, top: pg.XID(id.Uvarint()), saved: true}
 		c.txns[t.top] = t

@@ -2,11 +2,13 @@ package catalog
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"slices"
 
 	"github.com/walfeed/walfeed/internal/heap"
 	"github.com/walfeed/walfeed/internal/jsontext"
+	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/wal"
 	"github.com/walfeed/walfeed/internal/wire"
 )
@@ -29,7 +31,10 @@ type extractor struct {
 	layouts []heap.Layout
 	wanted  []int
 	values  [][]byte
+	scratch []byte
 }
+
+const keptScratch = 4 << 10
 
 func newExtractor(dialect *Dialect, table *systemTable) (extractor, error) {
 	e := extractor{columns: dialect.Columns[table.name]}
@@ -47,22 +52,32 @@ func newExtractor(dialect *Dialect, table *systemTable) (extractor, error) {
 	return e, nil
 }
 
-// ignoredTuple stands in the lower layer for the row of a system attribute. Each table has six, and none ever matters.
+// ignoredTuple stands in the lower layer for the row of an attribute that no shape ever has.
+// They are most of what DDL writes: a table's six system attributes, and those of its indexes and its TOAST table.
 var ignoredTuple = make([]byte, wal.LoggedHeader)
 
 func isIgnored(logged []byte) bool { return bytes.Equal(logged, ignoredTuple) }
 
-// worthKeeping returns a copy of a logged tuple, or ignoredTuple.
+// worthKeeping returns a copy of a logged tuple that is new, or ignoredTuple.
 func (c *Catalog) worthKeeping(k kind, logged []byte) []byte {
-	if k == kindAttribute {
-		e := &c.extractor[k]
-		number := e.wanted[1]
-		tuple, err := heap.ParseLogged(logged)
-		if err == nil && tuple.Split(e.layouts[:number+1], e.values[:number+1]) == nil && len(e.values[number]) == 2 && int8(e.values[number][1]) < 0 {
-			return ignoredTuple
-		}
+	if k == kindAttribute && c.isNeedless(logged) {
+		return ignoredTuple
 	}
 	return slices.Clone(logged)
+}
+
+func (c *Catalog) isNeedless(attribute []byte) bool {
+	e := &c.extractor[kindAttribute]
+	relation, number := e.wanted[0], e.wanted[1]
+	if _, err := heap.SplitLogged(attribute, e.layouts[:number+1], e.values); err != nil || len(e.values[relation]) != 4 || len(e.values[number]) != 2 {
+		return false
+	}
+	if int16(binary.LittleEndian.Uint16(e.values[number])) < 0 {
+		return true
+	}
+	// A relation's own row is written before those of its attributes.
+	versions := c.rows[classKey(pg.OID(binary.LittleEndian.Uint32(e.values[relation])))]
+	return len(versions) == 0 || versions[len(versions)-1].row.(*class).relkind == relkindToast
 }
 
 // extract turns a logged tuple into a version, without xids. It returns nil for a row that does not matter.
@@ -71,28 +86,27 @@ func (c *Catalog) extract(k kind, logged []byte) (*version, error) {
 		return nil, nil
 	}
 	e := &c.extractor[k]
-	tuple, err := heap.ParseLogged(logged)
-	if err == nil {
-		err = tuple.Split(e.layouts, e.values)
-	}
-	if err != nil {
+	if _, err := heap.SplitLogged(logged, e.layouts, e.values); err != nil {
 		return nil, err
 	}
-	encoded := make([]byte, 0, 96)
+	encoded := e.scratch[:0]
 	for _, i := range e.wanted {
-		value, err := c.fieldOf(e.columns[i], e.values[i])
+		value, err := c.fieldOf(&e.columns[i], e.values[i])
 		if err != nil {
 			return nil, err
 		}
 		encoded = wire.AppendBytes(encoded, value)
 	}
+	if e.scratch = encoded; len(encoded) > keptScratch {
+		e.scratch = nil
+	}
 	if row := parseRow(k, encoded); row != nil {
-		return &version{encoded: encoded, row: row}, nil
+		return &version{encoded: bytes.Clone(encoded), row: row}, nil
 	}
 	return nil, nil
 }
 
-func (c *Catalog) fieldOf(column SystemColumn, stored []byte) ([]byte, error) {
+func (c *Catalog) fieldOf(column *SystemColumn, stored []byte) ([]byte, error) {
 	switch {
 	case stored == nil:
 		return nil, nil

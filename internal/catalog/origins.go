@@ -42,10 +42,7 @@ func (c *Catalog) AddOrigin(record *wal.Record, offset uint16) error {
 		logged, _ = slot{&page{tuples: loggedTuples(c.image)}, offset}.get()
 	}
 	var values [2][]byte
-	tuple, err := heap.ParseLogged(logged)
-	if err == nil {
-		err = tuple.Split([]heap.Layout{{Len: 4, Align: 4}, {Len: heap.Varlena, Align: 4}}, values[:])
-	}
+	_, err := heap.SplitLogged(logged, []heap.Layout{{Len: 4, Align: 4}, {Len: heap.Varlena, Align: 4}}, values[:])
 	if err != nil || values[0] == nil {
 		return record.Malformed(fmt.Errorf("a replication origin's row: %w", err))
 	}

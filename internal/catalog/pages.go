@@ -68,7 +68,7 @@ func (c *Catalog) Watches(block *wal.Block) bool {
 	if block.File.Database != c.dialect.Database || !block.InMainFork() {
 		return false
 	}
-	_, watched := c.watched[c.fileKey(block.File)]
+	_, watched := c.watched[c.fileKey(&block.File)]
 	return watched
 }
 
@@ -76,7 +76,7 @@ var errUnknownPage = errors.New("a catalog page changed without having been logg
 	"as happens while full_page_writes is off: turn it on, run CHECKPOINT, and start over")
 
 func (c *Catalog) pageOf(block *wal.Block) (*page, error) {
-	p := c.pages[pageKey{c.fileKey(block.File), block.Number}]
+	p := c.pages[pageKey{c.fileKey(&block.File), block.Number}]
 	if p == nil {
 		return nil, errUnknownPage
 	}
@@ -111,7 +111,7 @@ func (c *Catalog) TakeImages(record *wal.Record) (took bool, err error) {
 		} else {
 			p.tuples = make([]tuple, 0, usualTuples)
 		}
-		k := pageKey{c.fileKey(block.File), block.Number}
+		k := pageKey{c.fileKey(&block.File), block.Number}
 		c.pages[k], c.unsaved.pages[k], took = p, struct{}{}, true
 	}
 	return took, nil
@@ -149,7 +149,7 @@ func (c *Catalog) ForgetPagesBefore(redo pg.LSN) {
 // ForgetFiles stops watching files that the server has deleted, as it may reuse their numbers.
 func (c *Catalog) ForgetFiles(files []wal.File) {
 	for _, file := range files {
-		gone := c.fileKey(file)
+		gone := c.fileKey(&file)
 		if _, watched := c.watched[gone]; watched && file.Database == c.dialect.Database {
 			delete(c.watched, gone)
 			c.dropPages(func(k pageKey, _ *page) bool { return k.file == gone })

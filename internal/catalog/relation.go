@@ -110,13 +110,13 @@ var ErrUnknownFile = errors.New("no known table has this file")
 var systemRelation = &Relation{Role: RoleNone}
 
 // ByFile returns the relation with a file, as a transaction with the given changes, or nil for none, sees it now.
-func (c *Catalog) ByFile(file wal.File, t *Txn) (*Relation, error) {
+func (c *Catalog) ByFile(file *wal.File, t *Txn) (*Relation, error) {
 	k := c.fileKey(file)
 	r := c.committed.byFile[k]
 	if r != nil && t == nil {
 		return r, nil
 	}
-	l := link{linkFile, k.tablespace, k.number}
+	l := link{linkFile, k.tablespace(), k.number()}
 	if c.links.first(l) == nil {
 		return nil, ErrUnknownFile
 	}
@@ -205,7 +205,7 @@ func (v *view) relation(oid pg.OID) (*Relation, error) {
 	if c == nil {
 		return nil, missingRow(classKey(oid))
 	}
-	r := &Relation{OID: oid, file: fileKey{c.tablespace, c.file}}
+	r := &Relation{OID: oid, file: fileKeyOf(c.tablespace, c.file)}
 	switch {
 	case c.isUserTable():
 		r.Role = RoleTable
@@ -227,7 +227,7 @@ func (v *view) plan(r *Relation, c *class) error {
 			continue
 		}
 		column := Column{Index: i, Type: s.printable(a.typ), Varlena: a.layout.Len == heap.Varlena}
-		column.Key = append(jsontext.AppendString([]byte{','}, []byte(a.name)), ':')
+		column.Key = jsontext.Pad(append(jsontext.AppendString([]byte{','}, []byte(a.name)), ':'))
 		column.Codec, column.Missing = pgtext.Compile(column.Type), s.missing(a)
 		r.Columns = append(r.Columns, column)
 	}

@@ -128,11 +128,12 @@ const (
 	relkindToast       = 't'
 	relkindPartitioned = 'p'
 	permanent          = 'p'
+	temporary          = 't'
 )
 
 func parseClass(f *fields) row {
 	c := &class{f.oid(), f.text(), f.oid(), f.oid(), f.oid(), f.oid(), f.char(), f.char(), f.int16(), f.char(), f.bool(), f.oid()}
-	if c.relkind == 'i' || c.relkind == 'I' || c.relkind == 'S' {
+	if c.relkind == 'i' || c.relkind == 'I' || c.relkind == 'S' || c.relkind == relkindToast && c.persistence == temporary {
 		return nil
 	}
 	return c

@@ -89,7 +89,7 @@ func Read(query Query, dialect *Dialect, files Files, builder *snapbuild.Builder
 	}
 	c.unsaved.dialect, c.tablespace = true, files.tablespace
 	for k, file := range files.numbers {
-		c.watched[fileKey{0, file}] = kind(k)
+		c.watched[fileKeyOf(0, file)] = kind(k)
 	}
 	results, err := query(`select roident, ` + unconverted("roname") + ` from pg_replication_origin`)
 	if err != nil {
@@ -100,7 +100,7 @@ func Read(query Query, dialect *Dialect, files Files, builder *snapbuild.Builder
 		c.origins.Names[number[wal.OriginID](row[0])] = string(c.UTF8(fromHex(row[1])))
 	}
 	return c, c.seed(query, c.selections([kinds]string{
-		kindClass: "true", kindAttribute: "attnum > 0 and attrelid in (select oid from pg_class where relkind not in ('i', 'I', 'S'))",
+		kindClass: "true", kindAttribute: "attnum > 0 and attrelid in (select oid from pg_class where relkind not in ('i', 'I', 'S', 't'))",
 		kindType: "true", kindEnum: "true", kindRange: "true", kindNamespace: "true",
 		kindIndex: "indisprimary or indisreplident", kindInherits: "true", kindProc: fmt.Sprint("prorettype = ", typeCString),
 		kindConstraint: "not convalidated",

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/wire"
@@ -153,8 +154,12 @@ func (r *Reader) damaged(cause error) error {
 }
 
 func (r *Reader) add(op sinks.Op, seq uint64) *sinks.Event {
-	r.events = append(r.events, sinks.Event{Op: op, LSN: r.commit.LSN, XID: r.commit.XID, Time: r.commit.Time, Seq: seq})
-	return &r.events[len(r.events)-1]
+	// Filled in place: a literal is built on the stack, and copying it stalls on the stores just made.
+	r.events = slices.Grow(r.events, 1)[:len(r.events)+1]
+	e := &r.events[len(r.events)-1]
+	*e = sinks.Event{}
+	e.Op, e.LSN, e.XID, e.Time, e.Seq = op, r.commit.LSN, r.commit.XID, r.commit.Time, seq
+	return e
 }
 
 func (r *Reader) read(kind Kind, payload []byte) error {

@@ -23,11 +23,8 @@ var (
 )
 
 func split(b []byte, layouts []Layout, out [][]byte) error {
-	tuple, err := ParseLogged(b)
-	if err != nil {
-		return err
-	}
-	return tuple.Split(layouts, out)
+	_, err := SplitLogged(b, layouts, out)
+	return err
 }
 
 func TestSplit(t *testing.T) {

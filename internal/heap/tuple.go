@@ -88,38 +88,32 @@ type Tuple struct {
 	Data  []byte
 }
 
-// ParseStored reads a tuple from a page, or a composite value with its four-byte length.
-func ParseStored(b []byte) (Tuple, error) {
-	if len(b) < headerSize {
-		return Tuple{}, fmt.Errorf("corrupt tuple: %d bytes cannot hold its header", len(b))
+// Parse reads the header of a tuple as insert, update and delete records carry it.
+func (t *Tuple) Parse(logged []byte) error {
+	if len(logged) < loggedHeaderSize {
+		return fmt.Errorf("corrupt tuple: %d bytes cannot hold its header", len(logged))
 	}
-	return ParseLogged(b[unloggedSize:])
-}
-
-// ParseLogged reads a tuple as insert, update and delete records carry it.
-func ParseLogged(b []byte) (Tuple, error) {
-	if len(b) < loggedHeaderSize {
-		return Tuple{}, fmt.Errorf("corrupt tuple: %d bytes cannot hold its header", len(b))
-	}
-	return NewLogged(binary.LittleEndian.Uint16(b), binary.LittleEndian.Uint16(b[2:]), b[4], b[loggedHeaderSize:])
-}
-
-// NewLogged makes a tuple from its header's fields and the bytes that follow the header.
-func NewLogged(infomask2, infomask uint16, hoff uint8, body []byte) (Tuple, error) {
-	t := Tuple{Natts: int(infomask2 & nattsMask)}
+	natts, hoff, body := int(binary.LittleEndian.Uint16(logged)&nattsMask), logged[4], logged[loggedHeaderSize:]
 	start, bitmap := int(hoff)-headerSize, 0
-	if infomask&hasNulls != 0 {
-		bitmap = (t.Natts + 7) / 8
+	if logged[2]&hasNulls != 0 {
+		bitmap = (natts + 7) / 8
 	}
 	if start < bitmap || start > len(body) {
-		return Tuple{}, fmt.Errorf("corrupt tuple: data at offset %d of %d, with %d attributes",
-			hoff, headerSize+len(body), t.Natts)
+		return fmt.Errorf("corrupt tuple: data at offset %d of %d, with %d attributes", hoff, headerSize+len(body), natts)
 	}
-	if bitmap > 0 {
+	if t.Natts, t.Nulls, t.Data = natts, nil, body[start:]; bitmap > 0 {
 		t.Nulls = body[:bitmap]
 	}
-	t.Data = body[start:]
-	return t, nil
+	return nil
+}
+
+// SplitLogged is [Tuple.Parse] and [Tuple.Split]. It returns how many attributes the tuple stores.
+func SplitLogged(logged []byte, layouts []Layout, out [][]byte) (int, error) {
+	var t Tuple
+	if err := t.Parse(logged); err != nil {
+		return 0, err
+	}
+	return t.Natts, t.Split(layouts, out)
 }
 
 // IsNull reports whether attribute i, counted from 0, is NULL or not stored at all.

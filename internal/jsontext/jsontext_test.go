@@ -94,18 +94,35 @@ func TestIntegers(t *testing.T) {
 
 func TestTimes(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
+	var clock Clock
 	for range 20_000 {
-		moment := pg.Timestamp(int64(random.Uint64()) >> (1 + random.IntN(20)))
-		if got, want := string(AppendTime(nil, moment)), moment.Time().Format("2006-01-02T15:04:05.000000Z"); got != want {
-			t.Fatalf("got %s, want %s", got, want)
+		moment := pg.Timestamp(int64(random.Uint64()) >> (1 + random.IntN(63)))
+		for range 3 {
+			if got, want := string(clock.Append(nil, moment)), moment.Time().Format("2006-01-02T15:04:05.000000Z"); got != want {
+				t.Fatalf("got %s, want %s", got, want)
+			}
+			moment += pg.Timestamp(random.IntN(1e6) - 5e5)
+		}
+	}
+}
+
+func TestAppendPadded(t *testing.T) {
+	text := strings.Repeat("0123456789", 5)
+	for size := range len(text) {
+		for room := range len(text) {
+			dst := append(make([]byte, 0, 1+room), '>')
+			if got := string(AppendPadded(dst, Pad([]byte(text[:size])))); got != ">"+text[:size] {
+				t.Fatalf("%d bytes into room for %d give %q", size, room, got)
+			}
 		}
 	}
 }
 
 func TestNothingAllocates(t *testing.T) {
 	dst, text, quoted := make([]byte, 0, 256), []byte("a \"quoted\"\x01 word"), []byte(`"\u00e9\n"`)
+	var clock Clock
 	if n := testing.AllocsPerRun(10, func() {
-		AppendTime(AppendInt(AppendUnquoted(AppendString(dst, text), quoted), math.MinInt64), 1e15)
+		clock.Append(AppendInt(AppendUnquoted(AppendString(dst, text), quoted), math.MinInt64), 1e15)
 	}); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
@@ -119,9 +136,10 @@ func BenchmarkAppendString(b *testing.B) {
 	}
 }
 
-func BenchmarkAppendTime(b *testing.B) {
+func BenchmarkClock(b *testing.B) {
+	var clock Clock
 	dst, now := make([]byte, 0, 64), pg.TimestampOf(time.Now())
 	for b.Loop() {
-		AppendTime(dst, now)
+		clock.Append(dst, now)
 	}
 }

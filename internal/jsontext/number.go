@@ -74,8 +74,25 @@ func AppendClock(dst []byte, seconds uint32) []byte {
 	return binary.LittleEndian.AppendUint64(dst, pair(seconds/3600)|':'<<16|pair(seconds/60%60)<<24|':'<<40|pair(seconds%60)<<48)
 }
 
-// AppendTime appends t as in 2026-03-01T09:30:00.120000Z, without quotes.
-func AppendTime(dst []byte, t pg.Timestamp) []byte {
+// Clock prints times, and is quickest when they follow each other within a second.
+type Clock struct {
+	second pg.Timestamp
+	// text is that second, up to its decimal point.
+	text []byte
+}
+
+// Append appends t as in 2026-03-01T09:30:00.120000Z, without quotes.
+func (c *Clock) Append(dst []byte, t pg.Timestamp) []byte {
+	const perSecond, fraction = 1e6, len("000000Z")
+	micros := (t%perSecond + perSecond) % perSecond
+	if t-micros != c.second || c.text == nil {
+		text := appendTime(c.text[:0], t)
+		c.second, c.text = t-micros, text[:len(text)-fraction]
+	}
+	return append(AppendDigits(AppendPadded(dst, c.text), uint32(micros), 6), 'Z')
+}
+
+func appendTime(dst []byte, t pg.Timestamp) []byte {
 	moment := t.Time()
 	year, month, day := moment.Date()
 	if year < 1970 {

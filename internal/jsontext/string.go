@@ -88,6 +88,21 @@ func IsPlainASCII(s []byte) bool {
 	return marks&highBits == 0
 }
 
+// stride is how many bytes AppendPadded moves at once.
+const stride = 32
+
+// Pad returns a copy of s that AppendPadded is quick with.
+func Pad(s []byte) []byte { return append(make([]byte, 0, max(len(s), stride)), s...) }
+
+// AppendPadded appends s, without a call if s is short and comes from Pad.
+func AppendPadded(dst, s []byte) []byte {
+	if n := len(dst); len(s) <= stride && cap(s) >= stride && cap(dst)-n >= stride {
+		*(*[stride]byte)(dst[n : n+stride]) = [stride]byte(s[:stride])
+		return dst[:n+len(s)]
+	}
+	return append(dst, s...)
+}
+
 // AppendString appends s, which must be valid UTF-8, as a JSON string.
 func AppendString(dst, s []byte) []byte {
 	return append(AppendEscaped(append(dst, '"'), s), '"')

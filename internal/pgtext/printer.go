@@ -55,6 +55,8 @@ func (p *Printer) AppendJSON(dst []byte, c *Codec, payload []byte) ([]byte, erro
 	switch {
 	case len(payload) < c.size:
 		return dst, c.explain(errCorrupt)
+	case c.kind == KindInteger && c.size == 4:
+		return jsontext.AppendInt(dst, int64(int32(le.Uint32(payload)))), nil
 	case c.kind == KindBool && payload[0] != 0:
 		return append(dst, "true"...), nil
 	case c.kind == KindBool:

@@ -11,8 +11,8 @@ import (
 const recordHeaderSize = 14
 
 func (c *Codec) printRecord(p *Printer, dst, b []byte) []byte {
-	tuple, err := heap.ParseLogged(b[recordHeaderSize:])
-	if err != nil {
+	var tuple heap.Tuple
+	if err := tuple.Parse(b[recordHeaderSize:]); err != nil {
 		p.fail(err)
 		return dst
 	}

@@ -135,7 +135,9 @@ func (db database) stored(table string) ([]Field, [][][]byte) {
 		from generate_series(0, pg_relation_size($1::text::regclass) / 8192 - 1) n`, table) {
 		for item := range heap.PageItems(page) {
 			b, _ := heap.PageTuple(page, uint16(item+1))
-			tuple, err := heap.ParseStored(b)
+			const unlogged = 18
+			var tuple heap.Tuple
+			err := tuple.Parse(b[unlogged:])
 			row := make([][]byte, len(fields))
 			if err == nil {
 				err = tuple.Split(layouts, row)

@@ -32,7 +32,7 @@ func (f *follower) reachConsistent(ctx context.Context, l *link, start pg.LSN) e
 	if f.decoder, err = decoder.New(builder, c, wal.Position{End: start}, f.decoderOptions()); err != nil {
 		return err
 	}
-	f.publish(nil)
+	f.publish(0)
 	f.setReason("the snapshot builder is FULL, and reads the WAL up to " + consistentAt.String())
 	f.log.Info().Stringer("until", consistentAt).Msg("the snapshot builder is FULL")
 
@@ -68,8 +68,8 @@ func (f *follower) decodeUntil(ctx context.Context, l *link, end pg.LSN) error {
 		return err
 	}
 	for f.decoder.Position() < end && err == nil {
-		before := stream.Received()
-		if err = stream.advance(); err == nil && before >= end && before == stream.Received() {
+		before := stream.received
+		if err = stream.advance(); err == nil && before >= end && before == stream.received {
 			_, err = l.session.Mark(ctx) // the point is inside a record whose end is not flushed
 		}
 	}

@@ -105,7 +105,7 @@ func (f *follower) stream(ctx context.Context, l *link) error {
 	}
 	f.setReason("")
 	for err == nil {
-		if err = stream.advance(); err == nil && f.store.Overfull() {
+		if err = stream.advance(); err == nil && f.blocked() {
 			err = f.awaitRoom(ctx, &stream.stalled)
 		}
 	}

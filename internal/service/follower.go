@@ -17,6 +17,7 @@ import (
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/source"
 	"github.com/walfeed/walfeed/internal/status"
+	"github.com/walfeed/walfeed/internal/wal"
 	"github.com/walfeed/walfeed/storage"
 )
 
@@ -133,7 +134,7 @@ func (f *follower) prepare(ctx context.Context) error {
 		return fmt.Errorf("the data folder %s: %w; restore it from a backup, or start a new epoch with `walfeed reset`", f.cfg.DataDir, err)
 	}
 	f.durable.Store(uint64(f.decoder.Position()))
-	f.publish(nil)
+	f.publish(0)
 	return nil
 }
 
@@ -188,23 +189,20 @@ func (e fatalError) Unwrap() error { return e.error }
 
 func isFatal(err error) bool { return errors.As(err, &fatalError{}) }
 
-func (f *follower) decode(wal []byte) error {
+func (f *follower) decode(batch *wal.Batch) error {
 	f.decoding.Lock()
 	defer f.decoding.Unlock()
-	if err := f.decoder.Decode(wal); err != nil {
+	if err := f.decoder.Decode(batch); err != nil {
 		return fatalError{err}
 	}
 	return nil
 }
 
-// publish shows what has been decoded to the feed's readers and to the status. stream may be nil.
-func (f *follower) publish(stream *source.Stream) {
+// publish shows what has been decoded to the feed's readers and to the status.
+func (f *follower) publish(received pg.LSN) {
 	f.decoding.Lock()
 	p := &progress{Progress: f.decoder.Progress()}
-	if p.received = p.Position; stream != nil {
-		p.received = max(p.Position, stream.Received())
-		raise(&f.server, stream.Server())
-	}
+	p.received = max(p.Position, received)
 	f.progress.Store(p)
 	f.store.Publish(p.Position)
 	f.decoding.Unlock()

@@ -83,7 +83,7 @@ func (r *Replica) Stream(ctx context.Context, start pg.LSN) (*Stream, error) {
 		return nil, err
 	}
 	r.conn = nil
-	s := &Stream{conn: hijacked.Conn, buffer: make([]byte, readSize), received: start, server: r.Flushed, heard: time.Now()}
+	s := &Stream{conn: hijacked.Conn, received: start, server: r.Flushed, heard: time.Now()}
 	command := &pgproto3.Query{String: fmt.Sprintf("START_REPLICATION PHYSICAL %s TIMELINE %d", start, r.History.At(start))}
 	if err := s.send(command); err != nil {
 		s.Close()
@@ -93,8 +93,8 @@ func (r *Replica) Stream(ctx context.Context, start pg.LSN) (*Stream, error) {
 }
 
 const (
-	// readSize fits the second-level cache, and two of the server's largest messages.
-	readSize = 256 << 10
+	// ReadSize is the size of a buffer for Await. It fits two of the server's largest messages.
+	ReadSize = 256 << 10
 	// The server hears from walfeed every pulse, and is taken for dead after a silence.
 	pulse   = 2 * time.Second
 	silence = 15 * time.Second
@@ -105,9 +105,8 @@ const (
 
 // Stream is a physical WAL stream. Close may be called from any goroutine, and all else from one.
 type Stream struct {
-	conn   net.Conn
-	buffer []byte
-	// unread is the part of buffer not yet taken, and walLeft how many bytes of the present message are to come.
+	conn net.Conn
+	// unread is the part of the last buffer not yet taken, and walLeft how many bytes of the present message are to come.
 	unread  []byte
 	walLeft int
 
@@ -124,8 +123,8 @@ func (s *Stream) Server() pg.LSN { return max(s.server, s.received) }
 // Close ends the stream at once.
 func (s *Stream) Close() { _ = s.conn.Close() }
 
-// Take passes each piece of WAL that has come to take. The pieces are valid only during that call.
-func (s *Stream) Take(take func(wal []byte) error) error {
+// Take passes each piece of WAL that has come to take. The pieces lie in the buffer that Await was given.
+func (s *Stream) Take(take func(wal []byte)) error {
 	for len(s.unread) > 0 {
 		if s.walLeft == 0 {
 			if whole, err := s.readMessage(); err != nil || !whole {
@@ -135,15 +134,13 @@ func (s *Stream) Take(take func(wal []byte) error) error {
 		}
 		piece := s.unread[:min(s.walLeft, len(s.unread))]
 		s.unread, s.walLeft, s.received = s.unread[len(piece):], s.walLeft-len(piece), s.received+pg.LSN(len(piece))
-		if err := take(piece); err != nil {
-			return err
-		}
+		take(piece)
 	}
 	return nil
 }
 
-// Await reads from the server, and waits for a pulse at most.
-func (s *Stream) Await() error {
+// Await reads from the server into buffer, and waits for a pulse at most. The last buffer must still be intact.
+func (s *Stream) Await(buffer []byte) error {
 	now := time.Now()
 	if now.Sub(s.spoke) >= pulse {
 		if err := errors.Join(s.report(now.Sub(s.heard) >= silence/3), s.conn.SetReadDeadline(now.Add(pulse))); err != nil {
@@ -151,9 +148,9 @@ func (s *Stream) Await() error {
 		}
 		s.spoke = now
 	}
-	kept := copy(s.buffer, s.unread)
-	n, err := s.conn.Read(s.buffer[kept:])
-	s.unread = s.buffer[:kept+n]
+	kept := copy(buffer, s.unread)
+	n, err := s.conn.Read(buffer[kept:])
+	s.unread = buffer[:kept+n]
 	switch {
 	case n > 0:
 		s.heard = time.Now()
@@ -179,7 +176,7 @@ func (s *Stream) readMessage() (bool, error) {
 		s.server, s.walLeft, s.unread = max(s.server, pg.LSN(be.Uint64(body[9:]))), size-walHeader, body[walHeader:]
 		return true, nil
 	}
-	if size < 0 || size > readSize/2 && len(body) >= walHeader {
+	if size < 0 || size > ReadSize/2 && len(body) >= walHeader {
 		return false, fmt.Errorf("the server sent a message of kind %q and %d bytes", kind, size)
 	}
 	if len(body) < size {

@@ -27,8 +27,8 @@ const (
 	pageIsLong     = 0x2
 	pageOverwrites = 0x8
 
-	// keptPartial bounds the assembly buffer that stays allocated after a huge record.
-	keptPartial = 1 << 20
+	// A record larger than this takes the assembly buffer with it.
+	largestCopied = 512 << 10
 )
 
 var (
@@ -71,41 +71,42 @@ type Reader struct {
 	partial []byte // the start of a record that a page or the input ended in
 	start   pg.LSN // of partial
 
-	record Record
+	err error
 }
 
 // NewReader returns a reader that expects the stream from from.End on.
 func NewReader(layout Layout, geometry Geometry, from Position) *Reader {
-	r := &Reader{layout: layout, geometry: geometry, position: from}
-	r.Rewind()
-	return r
+	return &Reader{layout: layout, geometry: geometry, position: from, at: from.End}
 }
 
-// Position is the point after the last record returned.
-func (r *Reader) Position() Position { return r.position }
+// Batch is a run of records. Those that lay in one piece still alias the reader's input.
+type Batch struct {
+	Frames []Frame
+	// Err says why the stream cannot be read beyond them.
+	Err error
 
-// Rewind forgets any incomplete record, and expects the stream from Position().End on again.
-func (r *Reader) Rewind() {
-	r.input, r.at, r.header, r.partial = nil, r.position.End, r.header[:0], r.partial[:0]
+	// joined holds the records that ran over a page or an input.
+	joined []byte
 }
 
-// Feed supplies the next bytes, once Next has used up the last. They are borrowed until it has again.
-func (r *Reader) Feed(input []byte) { r.input = input }
+// Reset empties the batch for another use.
+func (b *Batch) Reset() {
+	clear(b.Frames) // one may hold a huge record
+	b.Frames, b.Err, b.joined = b.Frames[:0], nil, b.joined[:0]
+}
 
-// Next returns the next record, valid until the next call, or nil when it needs more input.
-func (r *Reader) Next() (*Record, error) {
-	for {
+// Read takes the next bytes of the stream, and adds the records that end in them to the batch.
+func (r *Reader) Read(input []byte, into *Batch) {
+	for r.input = input; r.err == nil; {
 		if r.at < r.position.End {
 			r.take(int(min(r.position.End-r.at, pg.LSN(len(r.input)))))
 		}
 		if len(r.input) == 0 {
-			return nil, nil
+			return
 		}
 		inPage := uint32(r.at) & (r.geometry.Page - 1)
 		if inPage == 0 || len(r.header) > 0 {
-			if err := r.readPageHeader(); err != nil {
-				return nil, err
-			}
+			r.err = r.readPageHeader()
 			continue
 		}
 		room := min(len(r.input), int(r.geometry.Page-inPage))
@@ -113,16 +114,14 @@ func (r *Reader) Next() (*Record, error) {
 			r.start = r.at
 			if room >= recordHeader {
 				if size := le.Uint32(r.input); size >= recordHeader && size <= uint32(room) {
-					return r.finish(r.take(int(size)))
+					r.finish(r.take(int(size)), into)
+					continue
 				}
 			}
 		}
-		if whole, err := r.gather(room); err != nil {
-			return nil, err
-		} else if whole != nil {
-			return r.finish(whole)
-		}
+		r.gather(room, into)
 	}
+	into.Err = r.err
 }
 
 func (r *Reader) take(n int) []byte {
@@ -131,29 +130,32 @@ func (r *Reader) take(n int) []byte {
 	return taken
 }
 
-// gather adds up to room bytes to the incomplete record, and returns it if it is now whole.
+// gather adds up to room bytes to the incomplete record, and finishes it if it is now whole.
 // The buffer grows with the bytes that arrive, never by the length that the record claims.
-func (r *Reader) gather(room int) ([]byte, error) {
+func (r *Reader) gather(room int, into *Batch) {
 	const lengthField = 4
 	if len(r.partial) < lengthField {
 		r.partial = append(r.partial, r.take(min(room, lengthField-len(r.partial)))...)
 		if len(r.partial) < lengthField {
-			return nil, nil
+			return
 		}
 		if size := le.Uint32(r.partial); size < recordHeader || size > maxRecord {
-			return nil, corrupt(r.start, "a record has the impossible length %d", size)
+			r.err = corrupt(r.start, "a record has the impossible length %d", size)
 		}
-		return nil, nil
+		return
 	}
 	r.partial = append(r.partial, r.take(min(room, r.missing()))...)
 	if r.missing() > 0 {
-		return nil, nil
+		return
 	}
 	whole := r.partial
-	if r.partial = r.partial[:0]; cap(whole) > keptPartial {
+	if len(whole) > largestCopied {
 		r.partial = nil
+	} else {
+		into.joined = append(into.joined, whole...)
+		whole, r.partial = into.joined[len(into.joined)-len(whole):], whole[:0]
 	}
-	return whole, nil
+	r.finish(whole, into)
 }
 
 func (r *Reader) missing() int { return int(le.Uint32(r.partial)) - len(r.partial) }
@@ -192,21 +194,23 @@ func (r *Reader) readPageHeader() error {
 	return nil
 }
 
-func (r *Reader) finish(whole []byte) (*Record, error) {
-	header, body := whole[:recordHeader], whole[recordHeader:]
+func (r *Reader) finish(whole []byte, into *Batch) {
+	header, body := whole[:recordHeader], whole[recordHeader:len(whole):len(whole)]
 	if sum := crc32.Update(crc32.Update(0, castagnoli, body), castagnoli, header[:20]); sum != le.Uint32(header[20:]) {
-		return nil, corrupt(r.start, "a record has a bad CRC")
+		r.err = corrupt(r.start, "a record has a bad CRC")
+		return
 	}
 	if previous := pg.LSN(le.Uint64(header[8:])); previous != r.position.Previous && r.position.Previous != 0 {
-		return nil, corrupt(r.start, "a record follows one at %s, but the last one read was at %s", previous, r.position.Previous)
+		r.err = corrupt(r.start, "a record follows one at %s, but the last one read was at %s", previous, r.position.Previous)
+		return
 	}
-	record := &r.record
-	record.Start, record.End, record.body = r.start, (r.at+7)&^7, body
-	record.XID, record.Info, record.Manager = pg.ShortXID(le.Uint32(header[4:])), header[16]&0xF0, Manager(header[17])
-	if record.Manager == ManagerXLOG && record.Info == xlogSwitch {
+	into.Frames = append(into.Frames, Frame{})
+	frame := &into.Frames[len(into.Frames)-1]
+	frame.Start, frame.End, frame.body = r.start, (r.at+7)&^7, body
+	frame.XID, frame.Info, frame.Manager = pg.ShortXID(le.Uint32(header[4:])), header[16]&0xF0, Manager(header[17])
+	if frame.Manager == ManagerXLOG && frame.Info == xlogSwitch {
 		last := pg.LSN(r.geometry.Segment - 1)
-		record.End = (record.End + last) &^ last
+		frame.End = (frame.End + last) &^ last
 	}
-	r.position = Position{End: record.End, Previous: record.Start}
-	return record, nil
+	r.position = Position{End: frame.End, Previous: frame.Start}
 }

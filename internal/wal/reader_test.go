@@ -90,20 +90,14 @@ func randomLog(random *rand.Rand, records int) *logWriter {
 
 func readLog(stream []byte, piece int) (records []string, _ error) {
 	reader := NewReader(layouts[NewestMajor], tiny, Position{End: logStart})
+	var batch Batch
 	for input := range slices.Chunk(stream, piece) {
-		reader.Feed(input)
-		for {
-			record, err := reader.Next()
-			if err != nil {
-				return records, err
-			}
-			if record == nil {
-				break
-			}
-			records = append(records, summary(record.Start, record.End, record.body))
-		}
+		reader.Read(input, &batch)
 	}
-	return records, nil
+	for _, frame := range batch.Frames {
+		records = append(records, summary(frame.Start, frame.End, frame.body))
+	}
+	return records, batch.Err
 }
 
 func TestRecordsSpanPagesAndSegments(t *testing.T) {
@@ -174,7 +168,7 @@ func FuzzRecord(f *testing.F) {
 	f.Add(uint8(0x80), slices.Concat([]byte{idOrigin, 1, 0, idLongMain, 60, 0, 0, 0}, place[:8], []byte{0xFF, 1, 0, 0}, place, place, place))
 	var decompressor compress.Decompressor
 	f.Fuzz(func(t *testing.T, info uint8, body []byte) {
-		r := &Record{Info: info, body: body}
+		r := &Record{Frame: Frame{Info: info, body: body}}
 		if r.Parse() != nil {
 			return
 		}

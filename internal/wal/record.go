@@ -42,12 +42,19 @@ type OriginID uint16
 // File names a relation's storage.
 type File struct{ Tablespace, Database, Number pg.OID }
 
-// Record is one WAL record. Its slices alias the reader's input.
-type Record struct {
+// Frame is a WAL record that has been checked, and of which only the header has been read.
+type Frame struct {
 	Start, End pg.LSN
 	XID        pg.ShortXID
 	Manager    Manager
 	Info       uint8
+
+	body []byte
+}
+
+// Record is one WAL record. Its slices alias its frame's body.
+type Record struct {
+	Frame
 
 	// Parse sets the rest. Top is given by the first record of a subtransaction, whatever its kind.
 	Top    pg.ShortXID
@@ -55,7 +62,6 @@ type Record struct {
 	Blocks []Block
 	Main   []byte
 
-	body   []byte
 	blocks [maxBlockID + 1]Block
 }
 

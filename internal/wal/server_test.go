@@ -46,11 +46,16 @@ func (s *span) each(tb testing.TB, longest int, visit func(*wal.Record)) {
 	}
 	reader := wal.NewReader(must(wal.LayoutOf(s.server.Major)), s.geometry, wal.Position{End: s.start})
 	random := rand.New(rand.NewPCG(1, 2))
+	var batch wal.Batch
+	record := new(wal.Record)
 	for stream := waltest.Read(tb, s.server, s.geometry, s.start, s.end); len(stream) > 0; {
 		size := min(1+random.IntN(longest), len(stream))
-		reader.Feed(stream[:size])
+		batch.Reset()
+		if reader.Read(stream[:size], &batch); batch.Err != nil {
+			tb.Fatal(batch.Err)
+		}
 		stream = stream[size:]
-		for record := must(reader.Next()); record != nil; record = must(reader.Next()) {
+		for _, record.Frame = range batch.Frames {
 			if err := record.Parse(); err != nil {
 				tb.Fatal(err)
 			}

@@ -97,7 +97,14 @@ func (r *Reader) Count() int {
 }
 
 // Bytes reads what [AppendBytes] wrote.
-func (r *Reader) Bytes() []byte { return r.Take(r.Count()) }
+func (r *Reader) Bytes() []byte {
+	if rest := r.rest; len(rest) > 0 && rest[0] < 0x80 && int(rest[0]) < len(rest) {
+		end := 1 + int(rest[0])
+		r.rest = rest[end:]
+		return rest[1:end:end]
+	}
+	return r.Take(r.Count())
+}
 
 // Bool reads what [AppendBool] wrote.
 func (r *Reader) Bool() bool { return r.U8() != 0 }
