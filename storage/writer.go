@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/walfeed/walfeed/internal/feed"
+	"github.com/walfeed/walfeed/internal/pagecache"
 	"github.com/walfeed/walfeed/internal/pg"
 )
 
@@ -65,6 +66,8 @@ type writer struct {
 	pending         []job
 	pendingBytes    int
 	index           []*indexEntry
+	// diskReads is their count when the last table was written.
+	diskReads uint64
 	// failure is sticky: after a lost block no checkpoint may succeed.
 	failure error
 	// deleted has the blocks whose space has not been claimed back yet.
@@ -180,6 +183,7 @@ func (s *Store) ingest() error {
 		}
 	}
 	if err = errors.Join(err, table.Close()); err == nil {
+		s.uncache(path)
 		err = s.db.Ingest(s.closing, []string{path})
 	}
 	if err != nil {
@@ -187,6 +191,22 @@ func (s *Store) ingest() error {
 	}
 	s.finishPending(0)
 	return nil
+}
+
+// uncache drops the new table from the page cache, unless it is likely to be read:
+// because it begins with a transaction that is still open, or because a reader is behind.
+func (s *Store) uncache(path string) {
+	w := &s.writer
+	_, open := w.summary.loose[w.pending[0].block]
+	reads := s.shared.diskReads.Load()
+	behind := reads != w.diskReads
+	if w.diskReads = reads; open || behind {
+		return
+	}
+	if file, err := s.files.Open(path); err == nil {
+		pagecache.Drop(file.Fd(), 0, 0)
+		_ = file.Close()
+	}
 }
 
 func (s *Store) finishPending(indexedThrough pg.LSN) {

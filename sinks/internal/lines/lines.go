@@ -2,8 +2,10 @@
 package lines
 
 import (
+	"io"
 	"os"
 
+	"github.com/walfeed/walfeed/internal/pagecache"
 	"github.com/walfeed/walfeed/sinks"
 )
 
@@ -11,7 +13,11 @@ const (
 	// flushSize bounds the buffer when rows are large. An ordinary batch is smaller, and takes one write.
 	flushSize = 1 << 20
 	// writebackSize is how much may be written before the kernel is told to start on it.
-	writebackSize = 8 << 20
+	writebackSize = 4 << 20
+	// In a burst, the file stays cached for keptCached bytes at each end. Pages that were still
+	// on their way to the disk are tried again for as long as they are within dropWindow of the end.
+	keptCached = 8 << 20
+	dropWindow = 256 << 20
 )
 
 // Buffer encodes batches into memory that it reuses.
@@ -53,7 +59,11 @@ func (s *Syncer) Wrote(file *os.File, n int) {
 	s.dirty = s.dirty || n > 0
 	if s.unstarted += n; s.unstarted >= writebackSize {
 		s.unstarted = 0
-		startWriteback(file)
+		pagecache.StartWriteback(file.Fd())
+		if end, err := file.Seek(0, io.SeekCurrent); err == nil && end > 2*keptCached {
+			from := max(keptCached, end-dropWindow)
+			pagecache.Drop(file.Fd(), from, end-keptCached-from)
+		}
 	}
 }
 

@@ -4,6 +4,4 @@ package lines
 
 import "os"
 
-func startWriteback(*os.File) {}
-
 func syncData(file *os.File) error { return file.Sync() }
