@@ -54,6 +54,8 @@ type attempt struct {
 	writing    pg.LSN
 	copying    bool
 	progressed bool
+	// doubted says that the last attempt failed, and this one has only opened the sink, which for some proves nothing.
+	doubted bool
 }
 
 func (a *attempt) run(ctx context.Context) (err error) {
@@ -104,13 +106,19 @@ func (a *attempt) start(ctx context.Context) error {
 			return err
 		}
 	}
-	var recovered bool
-	a.update(func(s *status.Sink) { recovered, s.State = s.State == status.SinkRetrying, status.SinkStreaming })
-	if !a.opened || recovered {
-		a.log.Info().Stringer("after", after).Msg("the sink is open")
+	if a.doubted = a.Status(0).State == status.SinkRetrying; !a.doubted {
+		a.markOpen(!a.opened)
 	}
 	a.opened = true
 	return nil
+}
+
+func (a *attempt) markOpen(tell bool) {
+	a.doubted = false
+	a.update(func(s *status.Sink) { s.State = status.SinkStreaming })
+	if tell {
+		a.log.Info().Stringer("after", a.reader.Through()).Msg("the sink is open")
+	}
 }
 
 // deliver runs the feed. Writes go by graceful, which outlasts ctx a little.
@@ -173,6 +181,9 @@ func (a *attempt) betweenTransactions(ctx, graceful context.Context) (done bool,
 			return false, err
 		}
 	}
+	if a.doubted && a.progressed {
+		a.markOpen(true)
+	}
 	if done && a.goal.Finish != nil {
 		return true, a.goal.Finish(ctx, a.sink)
 	} else if done {
@@ -223,6 +234,9 @@ func (a *attempt) observeDelays(s *status.Sink) {
 
 // idle waits for more of the feed, or until it is time to commit.
 func (a *attempt) idle(ctx, graceful context.Context, timer *time.Timer) error {
+	if a.doubted && !a.dirty {
+		a.markOpen(true)
+	}
 	a.update(func(s *status.Sink) {
 		// WAL with nothing in it for the feed is not worth a commit, which could itself write WAL.
 		if a.reached = a.reader.Through(); !a.dirty {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rs/zerolog"
@@ -71,6 +72,7 @@ type world struct {
 	store *storage.Store
 	end   pg.LSN
 	to    *destination
+	log   strings.Builder
 }
 
 const (
@@ -126,7 +128,7 @@ func (w *world) run(start config.StartKind, until pg.LSN) error {
 func (w *world) runWithin(ctx context.Context, start config.StartKind, until pg.LSN) error {
 	sink := config.Sink{Config: sinks.Config{Name: sinkName}, Start: config.Start{Kind: start}}
 	sink.Driver.New = func(sinks.Config) (sinks.Sink, error) { return w.to, nil }
-	runner, err := NewRunner(&Setting{Store: w.store, Source: w, Identity: identity, Epoch: epoch, Log: zerolog.Nop()}, sink)
+	runner, err := NewRunner(&Setting{Store: w.store, Source: w, Identity: identity, Epoch: epoch, Log: zerolog.New(&w.log)}, sink)
 	must(w, err)
 	return runner.Run(ctx, Goal{Until: until})
 }

@@ -42,6 +42,21 @@ func TestAFailureAtAnyCallLosesAndRepeatsNothing(t *testing.T) {
 	}
 }
 
+func TestASinkThatOpensAndKeepsFailingIsLoggedOnce(t *testing.T) {
+	w, failures := newWorld(t, 3), 0
+	w.to.fault = func(call string, _ []pg.LSN) error {
+		if call == "write" && failures < 3 {
+			failures++
+			return errors.New("503")
+		}
+		return nil
+	}
+	must(t, w.run(config.StartOldest, w.end))
+	if log := w.log.String(); strings.Count(log, "503") != 1 || strings.Count(log, "the sink is open") != 2 {
+		t.Errorf("want an opening, a failure and a recovery:\n%s", log)
+	}
+}
+
 func TestNothingPastTheGoalIsDelivered(t *testing.T) {
 	w := newWorld(t, 3)
 	must(t, w.run(config.StartOldest, 129))
