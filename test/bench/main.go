@@ -20,6 +20,7 @@ var (
 	scale  = flag.Float64("scale", 1, "multiplies the size of every workload")
 	rounds = flag.Int("rounds", 3, "how many times each contender runs")
 	major  = flag.Int("pg", 0, "the PostgreSQL major (default: the newest that is installed)")
+	chart  = flag.String("chart", "", "an SVG file in which to draw the catchup figures")
 	only   = flag.String("workloads", "", "the workloads of catchup and growth, separated by commas (default: all)")
 )
 
@@ -32,7 +33,7 @@ var sections = []section{
 	{"catchup", "Seconds to decode a backlog", catchUp},
 	{"fanout", "Four consumers of the same changes", fanOut},
 	{"growth", "Ten times as many of each", growth},
-	{"polling", "Catching up while the status and the metrics are polled 100 times a second", polling},
+	{"polling", "Catching up while the status and the metrics are polled", polling},
 	{"copy", "The first copy of a table", firstCopy},
 	{"latency", "Milliseconds from commit to standard output, at 500 commits a second", latency},
 	{"idle", "With no writes", idle},

@@ -42,6 +42,18 @@ func times(ratio float64) string {
 	return fmt.Sprintf("%.1f×", ratio)
 }
 
+// pairedRatio gives the median of the rounds' ratios, and the ranks between which the true one lies 19 times in 20.
+func pairedRatio(of, to series) string {
+	ratios := make(series, len(of))
+	for i := range ratios {
+		ratios[i] = of[i] / to[i]
+	}
+	slices.Sort(ratios)
+	n := float64(len(ratios))
+	low := max(int(n/2-0.98*math.Sqrt(n))-1, 0)
+	return fmt.Sprintf("%.3f× (%.3f to %.3f)", ratios.median(), ratios[low], ratios[len(ratios)-1-low])
+}
+
 func geometricMean(s series) float64 {
 	sum := 0.0
 	for _, x := range s {

@@ -7,7 +7,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
+
+	"github.com/walfeed/walfeed/internal/pgtest"
 )
 
 var fromOldest = []string{"--start", "oldest"}
@@ -16,6 +19,7 @@ func catchUp() {
 	t := newTable("workload", "rows", "walfeed", "pgoutput", "in-server", "wal2json", "pg_waldump", "walfeed MiB",
 		"source CPU s", "with pgoutput")
 	var streamed, inServer, json, cpu series
+	var groups []barGroup
 	for _, w := range backlogs {
 		if !wanted(w.name) {
 			continue
@@ -24,6 +28,7 @@ func catchUp() {
 		t.row(w.name, b.walfeed.rows, b.walfeed.seconds, b.streamed.seconds, b.inServer.seconds, b.json.seconds,
 			b.waldump.seconds, b.walfeed.peak, b.walfeed.sourceCPU, b.streamed.sourceCPU)
 		own := b.walfeed.seconds.median()
+		groups = append(groups, barGroup{w.name, []float64{own, b.inServer.seconds.median(), b.json.seconds.median(), b.streamed.seconds.median()}})
 		streamed = append(streamed, b.streamed.seconds.median()/own)
 		inServer = append(inServer, b.inServer.seconds.median()/own)
 		json = append(json, b.json.seconds.median()/own)
@@ -31,6 +36,9 @@ func catchUp() {
 	}
 	if len(streamed) == 0 {
 		return
+	}
+	if *chart != "" {
+		check(os.WriteFile(*chart, drawChart([]string{"walfeed", "pgoutput in-server", "wal2json", "pgoutput"}, groups), 0o644))
 	}
 	fmt.Printf("\nwalfeed's speed, as a geometric mean: %s pgoutput (at worst %s), %s in-server, %s wal2json, "+
 		"with %s less CPU on the source.\n", times(geometricMean(streamed)), times(slices.Min(streamed)),
@@ -90,30 +98,40 @@ func fanOut() {
 	}
 }
 
+// polling looks for a difference far smaller than that between rounds, so it has many more of them.
 func polling() {
-	l := newLab()
+	defer func(usual int) { *rounds = usual }(*rounds)
+	*rounds *= 15
+	l := newLab(pgtest.Setting("max_replication_slots", strconv.Itoa(3**rounds+1)))
 	defer l.close()
 	oltp.prepare(l)
-	alone, polled := l.walfeed(1, fromOldest...), l.walfeed(1, fromOldest...)
-	l.oltpFor(alone, polled)
-	var answers series
-	run := polled.run
-	polled.run = func() {
+	alone, slow, fast := l.walfeed(1, fromOldest...), l.walfeed(1, fromOldest...), l.walfeed(1, fromOldest...)
+	l.oltpFor(alone, slow, fast)
+	slowAnswers, fastAnswers := slow.poll(10), fast.poll(100)
+	l.race(&alone.contender, &slow.contender, &fast.contender)
+	t := newTable("polls a second", "answers", "seconds", "ratio, with its 95% interval")
+	t.row(0, 0, alone.seconds, "")
+	t.row(10, slowAnswers, slow.seconds, pairedRatio(slow.seconds, alone.seconds))
+	t.row(100, fastAnswers, fast.seconds, pairedRatio(fast.seconds, alone.seconds))
+}
+
+// poll makes each run be asked for its status and its metrics so many times a second, and counts the answers.
+func (w *walfeedRuns) poll(perSecond int) *series {
+	answers, run := new(series), w.run
+	w.run = func() {
 		stop, count := make(chan struct{}), make(chan int, 1)
-		go func() { count <- poll(polled.addr, stop) }()
+		go func() { count <- poll(w.addr, time.Second/time.Duration(2*perSecond), stop) }()
 		defer func() {
 			close(stop)
-			answers = append(answers, float64(<-count))
+			*answers = append(*answers, float64(<-count))
 		}()
 		run()
 	}
-	l.race(&alone.contender, &polled.contender)
-	newTable("alone s", "polled s", "answers", "ratio").row(alone.seconds, polled.seconds, answers,
-		fmt.Sprintf("%.2f×", polled.seconds.median()/alone.seconds.median()))
+	return answers
 }
 
-func poll(addr string, stop <-chan struct{}) (answers int) {
-	ticks := time.Tick(10 * time.Millisecond)
+func poll(addr string, gap time.Duration, stop <-chan struct{}) (answers int) {
+	ticks := time.Tick(gap)
 	for n := 0; ; n++ {
 		select {
 		case <-stop:
