@@ -44,6 +44,8 @@ type Buffer struct {
 	spare []*Txn
 	// ended are the transactions that the last checkpoint holds and that are over now.
 	ended []pg.XID
+	// lastWasLarge is true from a large commit until the next transaction begins.
+	lastWasLarge bool
 
 	limit, memory int64
 	spill         status.Spill
@@ -70,6 +72,9 @@ func (b *Buffer) Begin(top pg.XID, lsn pg.LSN) *Txn {
 		t, b.spare = b.spare[n-1], b.spare[:n-1]
 	} else {
 		t = &Txn{buffer: b}
+	}
+	if b.lastWasLarge {
+		t.tail, b.lastWasLarge = feed.NewBlock(), false // the next is likely to be large too, and growing would move it
 	}
 	t.xid, t.first, t.changed = top, lsn, true
 	b.open[top], b.last = t, t
@@ -100,6 +105,7 @@ func (b *Buffer) Commit(t *Txn, commit *feed.Commit, at pg.Timestamp) {
 		out, spilled = feed.AppendSpilled(out, s.block, s.size), append(spilled, s.block)
 	}
 	b.store.Extend(feed.AppendCommit(append(out, t.tail...)), commit.LSN, at, spilled)
+	b.lastWasLarge = t.spilledSize >= feed.BlockSize
 	b.commits++
 	b.rows += events
 	b.end(t)

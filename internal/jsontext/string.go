@@ -94,7 +94,7 @@ const stride = 32
 // Pad returns a copy of s that AppendPadded is quick with.
 func Pad(s []byte) []byte { return append(make([]byte, 0, max(len(s), stride)), s...) }
 
-// AppendPadded appends s, without a call if s is short and comes from Pad.
+// AppendPadded appends s, without a call if s is short and has spare capacity, as after Pad.
 func AppendPadded(dst, s []byte) []byte {
 	if n := len(dst); len(s) <= stride && cap(s) >= stride && cap(dst)-n >= stride {
 		*(*[stride]byte)(dst[n : n+stride]) = [stride]byte(s[:stride])

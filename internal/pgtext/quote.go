@@ -87,7 +87,7 @@ func appendJSONInJSON(dst, s []byte) []byte {
 	for {
 		n := jsontext.PlainPrefix(s)
 		if n == len(s) {
-			return append(append(dst, s...), `\"`...)
+			return append(jsontext.AppendPadded(dst, s), `\"`...)
 		}
 		dst = append(append(dst, s[:n]...), '\\')
 		if s[n] == '"' || s[n] == '\\' {
