@@ -19,7 +19,9 @@ import (
 // Handler serves the metrics of read's status, and those of the process.
 func Handler(read func() status.Status) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(newCollector(read), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	// Reading /proc costs as much as all the rest.
+	process := &seldom{Collector: collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})}
+	registry.MustRegister(newCollector(read), process)
 	// Compressing a few kilobytes would cost more than gathering them.
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true})
 }
