@@ -52,15 +52,20 @@ func (r oneRow) check(err error) {
 	}
 }
 
-// read returns t's missing values, and its columns' types, as a catalog that is seeded now has them.
-func (r oneRow) read() (values []missingValue, types []*pgtext.Type) {
+// seed reads the catalog as a first start does.
+func (r oneRow) seed() *Catalog {
 	dialect, err := ReadDialect(r.query)
 	r.check(err)
 	files, err := ReadFiles(r.query)
 	r.check(err)
 	c, err := Read(r.query, dialect, files, snapbuild.New(0))
 	r.check(err)
-	s := &resolver{view: c.view(0)}
+	return c
+}
+
+// read returns t's missing values, and its columns' types, as a catalog that is seeded now has them.
+func (r oneRow) read() (values []missingValue, types []*pgtext.Type) {
+	s := &resolver{view: r.seed().view(0)}
 	defer s.release()
 	for _, a := range s.attributes(number[pg.OID](r.server.Value(r, r.db, "select 't'::regclass::oid"))) {
 		values, types = append(values, a.missing), append(types, s.printable(a.typ))

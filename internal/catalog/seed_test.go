@@ -5,7 +5,6 @@ import (
 
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/pgtest"
-	"github.com/walfeed/walfeed/snapbuild"
 )
 
 func TestColumnsThatHoldNullsAreReadAsNullable(t *testing.T) {
@@ -16,15 +15,10 @@ func TestColumnsThatHoldNullsAreReadAsNullable(t *testing.T) {
 			r.server.Exec(t, r.db, "alter table t add not null c1 not valid")
 		}
 		oid := number[pg.OID](r.server.Value(t, r.db, "select 't'::regclass::oid"))
-		dialect, err := ReadDialect(r.query)
-		r.check(err)
-		files, err := ReadFiles(r.query)
-		r.check(err)
-		c, err := Read(r.query, dialect, files, snapbuild.New(0))
-		r.check(err)
+		c := r.seed()
 		followed, err := c.ByOID(oid, nil)
 		r.check(err)
-		reader, err := NewTableReader(r.query, dialect)
+		reader, err := NewTableReader(r.query, c.Dialect())
 		r.check(err)
 		copied, err := reader.Read(r.query, oid)
 		r.check(err)
