@@ -14,6 +14,7 @@ import (
 
 	"github.com/walfeed/walfeed/internal/kafkatest"
 	"github.com/walfeed/walfeed/internal/pgtest"
+	"github.com/walfeed/walfeed/sinks"
 	"github.com/walfeed/walfeed/test/internal/rig"
 )
 
@@ -45,7 +46,7 @@ func TestKafkaSpareTakesOver(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			const topic, fenced = "shop.public.orders", "another walfeed has taken over"
 			s, db := ownServer(t)
-			s.Exec(t, db, "create table orders (id serial primary key)", "insert into orders select from generate_series(1, 500)")
+			s.Exec(t, db, "create table orders (id serial primary key)", "insert into orders select from generate_series(1, 5000)")
 			cluster := kafkatest.Start(t)
 			toKafka := []string{"--sink", cluster.URL("shop?partitions=3"), "--start", "snapshot"}
 			flows := func(p *rig.Process) {
@@ -63,6 +64,10 @@ func TestKafkaSpareTakesOver(t *testing.T) {
 			first, spare := rig.New(t, s, db).Init(), rig.New(t, s, db).Init()
 			old, waiting := first.Start(toKafka...), spare.Serve("--sink", "none")
 			stopLoad := keepInserting(t, s, db)
+			old.Await("the end of the initial sync", func() bool {
+				at := positionInKafka(t, cluster)
+				return at.Copy != "" && !at.Syncing
+			})
 			flows(old)
 			if paused {
 				old.Signal(syscall.SIGSTOP)
@@ -93,6 +98,52 @@ func TestKafkaSpareTakesOver(t *testing.T) {
 			wantEachOrderOnce(t, cluster.Read(topic), s.Value(t, db, "select count(*) from orders"))
 		})
 	}
+}
+
+func TestKafkaSpareRepeatsAnUnfinishedSync(t *testing.T) {
+	s, db := ownServer(t)
+	s.Exec(t, db, "create table customers (id int primary key)", "insert into customers values (1)",
+		"create table orders (id serial primary key)", "insert into orders select from generate_series(1, 500)")
+	cluster := kafkatest.Start(t)
+	toKafka := []string{"--sink", cluster.URL("shop?partitions=3"), "--start", "snapshot"}
+	first, spare := rig.New(t, s, db).Init(), rig.New(t, s, db).Init()
+
+	unlock := holdOpen(t, s, db, "lock table orders")
+	old := first.Start(toKafka...)
+	old.Await("the copy of customers", func() bool { return positionInKafka(t, cluster).Copy != "" })
+	old.Crash()
+	unlock()
+	s.Exec(t, db, "insert into orders select from generate_series(1, 100)")
+
+	spare.CatchUp(toKafka...)
+	wantEachOrderOnce(t, cluster.Read("shop.public.orders"), "600")
+	var ops []string
+	for _, record := range cluster.Read("shop.public.customers") {
+		var e struct{ Op string }
+		if must(t, json.Unmarshal(record.Value, &e)); record.Partition == 0 && e.Op != "read" {
+			ops = append(ops, e.Op)
+		}
+	}
+	if want := []string{"snapshot_begin", "snapshot_end", "snapshot_begin", "snapshot_end"}; !slices.Equal(ops, want) {
+		t.Errorf("the topic of customers has %v; want %v", ops, want)
+	}
+}
+
+// positionInKafka returns the last that was committed under the prefix shop, if any.
+func positionInKafka(t *testing.T, cluster *kafkatest.Cluster) (at sinks.Position) {
+	t.Helper()
+	const ledger = "walfeed-position.shop"
+	if cluster.PartitionInfo(ledger, 0) == nil {
+		return at
+	}
+	for _, record := range cluster.Read(ledger) {
+		if string(record.Key) == "position" {
+			var err error
+			at, err = sinks.DecodePosition(string(record.Value))
+			must(t, err)
+		}
+	}
+	return at
 }
 
 // wantEachOrderOnce checks for the ids from 1 to count, rising within each partition, after one copy.
