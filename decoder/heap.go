@@ -28,7 +28,7 @@ func (d *Decoder) routeHeap(record *wal.Record) (status.Route, error) {
 	switch {
 	case block.File.Database != d.database:
 		if op == wal.HeapInsert && d.catalog.HoldsOrigins(block) {
-			return status.RouteCatalog, d.catalog.AddOrigin(record, change.Offset)
+			return status.RouteCatalog, d.catalog.AddOrigin(record, change.Offset, d.writer(record))
 		}
 		return status.RouteSkipped, nil
 	case !change.Logical && d.catalog.Watches(block):

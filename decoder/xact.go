@@ -45,6 +45,7 @@ func (d *Decoder) routeXact(record *wal.Record) (status.Route, error) {
 }
 
 func (d *Decoder) abort(top, xid pg.XID) {
+	d.catalog.ForgetOrigins(top, xid)
 	if changes := d.catalog.Find(top); changes != nil {
 		changes.Rollback(xid)
 	}
@@ -57,6 +58,7 @@ func (d *Decoder) abort(top, xid pg.XID) {
 
 func (d *Decoder) commit(record *wal.Record, top pg.XID) error {
 	d.lastCommit = d.outcome.Time
+	d.catalog.CommitOrigins(top)
 	rewrittenAt := d.catalog.RewrittenAt()
 	if changes := d.catalog.Find(top); changes != nil {
 		by := catalog.Writer{XID: top, Top: top}

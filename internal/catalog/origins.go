@@ -3,6 +3,7 @@ package catalog
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/walfeed/walfeed/internal/heap"
 	"github.com/walfeed/walfeed/internal/pg"
@@ -11,28 +12,35 @@ import (
 
 const originsCatalog = 6000
 
-// origins mirrors pg_replication_origin, which the whole cluster shares. Its rows are never updated, and a number
-// is in use only after its latest insert has committed, so following the inserts is enough.
+// origins mirrors pg_replication_origin, which the whole cluster shares. Its rows are never updated, so a number
+// has the name of its latest insert that has committed.
 type origins struct {
 	File  pg.OID                  `json:"file"`
 	Names map[wal.OriginID]string `json:"names"`
+	// Pending are the inserts of open transactions, in WAL order.
+	Pending []pendingOrigin `json:"pending,omitempty"`
 }
 
-// OriginName returns the name of a replication origin.
-func (c *Catalog) OriginName(id wal.OriginID) string {
-	if name, known := c.origins.Names[id]; known || id == 0 {
-		return name
-	}
-	return fmt.Sprintf("origin %d", id)
+type pendingOrigin struct {
+	XID  pg.XID       `json:"xid"`
+	Top  pg.XID       `json:"top"`
+	ID   wal.OriginID `json:"id"`
+	Name string       `json:"name"`
 }
+
+// OriginName returns the name of a replication origin, or "" if its making has not committed.
+func (c *Catalog) OriginName(id wal.OriginID) string { return c.origins.Names[id] }
 
 // HoldsOrigins reports whether a page belongs to pg_replication_origin.
 func (c *Catalog) HoldsOrigins(block *wal.Block) bool {
 	return block.File.Database == 0 && block.File.Number == c.origins.File
 }
 
-// AddOrigin applies an insert into pg_replication_origin.
-func (c *Catalog) AddOrigin(record *wal.Record, offset uint16) error {
+// AddOrigin keeps an insert into pg_replication_origin until its transaction ends.
+func (c *Catalog) AddOrigin(record *wal.Record, offset uint16, by Writer) error {
+	if c.builder.InBase(by.Top) {
+		return nil
+	}
 	block := &record.Blocks[0]
 	logged := block.Data
 	if block.HasImage() {
@@ -47,12 +55,28 @@ func (c *Catalog) AddOrigin(record *wal.Record, offset uint16) error {
 		return record.Malformed(fmt.Errorf("a replication origin's row: %w", err))
 	}
 	id := wal.OriginID(binary.LittleEndian.Uint32(values[0]))
-	if name, err := c.detoaster.Inline(values[1]); err == nil {
-		c.origins.Names[id] = string(c.UTF8(name))
-	} else {
-		delete(c.origins.Names, id) // stored out of line, so it goes by its number
+	name := fmt.Sprintf("origin %d", id) // for one that is stored out of line
+	if inline, err := c.detoaster.Inline(values[1]); err == nil {
+		name = string(c.UTF8(inline))
 	}
+	c.builder.Begin(by.Top) // so that it is aborted if a crash ends it
+	c.origins.Pending = append(c.origins.Pending, pendingOrigin{by.XID, by.Top, id, name})
 	return nil
+}
+
+// CommitOrigins gives their names to the origins that a transaction has made.
+func (c *Catalog) CommitOrigins(top pg.XID) {
+	for _, made := range c.origins.Pending {
+		if made.Top == top {
+			c.origins.Names[made.ID] = made.Name
+		}
+	}
+	c.ForgetOrigins(top, top)
+}
+
+// ForgetOrigins drops the pending origins of xid, which is top or belongs to it, and of its descendants.
+func (c *Catalog) ForgetOrigins(top, xid pg.XID) {
+	c.origins.Pending = slices.DeleteFunc(c.origins.Pending, func(made pendingOrigin) bool { return made.Top == top && made.XID >= xid })
 }
 
 // Remap follows pg_replication_origin to a new file, given a record of wal.ManagerRelMap.

@@ -95,7 +95,7 @@ func Read(query Query, dialect *Dialect, files Files, builder *snapbuild.Builder
 	if err != nil {
 		return nil, err
 	}
-	c.origins = origins{files.origins, map[wal.OriginID]string{}}
+	c.origins = origins{File: files.origins, Names: map[wal.OriginID]string{}}
 	for _, row := range results[0] {
 		c.origins.Names[number[wal.OriginID](row[0])] = string(c.UTF8(fromHex(row[1])))
 	}
