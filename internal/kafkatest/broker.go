@@ -97,7 +97,7 @@ func (l listener) Accept() (net.Conn, error) {
 func (c *Cluster) Kcat(input string, args ...string) []byte {
 	c.tb.Helper()
 	program := pgtest.Program(c.tb, "kcat", pgtest.Package{Apt: "kcat"})
-	args = append([]string{"-q", "-b", c.ListenAddrs()[0]}, args...)
+	args = append([]string{"-q", "-m", "60", "-b", c.ListenAddrs()[0]}, args...) // by default it waits 5 s for metadata
 	for _, property := range c.KcatProperties {
 		args = append(args, "-X", property)
 	}

@@ -67,11 +67,14 @@ func TestTakeoverAfterOneThatDiedHalfWay(t *testing.T) {
 func TestStallIsNoTakeover(t *testing.T) {
 	t.Parallel()
 	eachProtocol(t, func(t *testing.T, cluster *kafkatest.Cluster) {
-		s, _ := open(t, cluster.URL("shop?transaction_timeout=2s"), sinks.Position{})
+		s, _ := open(t, cluster.URL("shop"), sinks.Position{})
 		saved := deliver(t, s, 1)
 		writeUncommitted(t, s, insert(orders, 1, ""))
-		time.Sleep(2200 * time.Millisecond)
-		_, err := tryDeliver(t, s, 2, insert(orders, 2, ""))
+		// This aborts and raises the epoch, as a time-out does. A short one could also end the other transactions.
+		timeOut, err := s.startProducer(t.Context(), s.writer)
+		must(t, err)
+		timeOut.close()
+		_, err = tryDeliver(t, s, 2, insert(orders, 2, ""))
 		wantError(t, err, nil, "no other walfeed has taken over")
 
 		s, at := open(t, cluster.URL("shop"), saved)
@@ -80,6 +83,23 @@ func TestStallIsNoTakeover(t *testing.T) {
 		}
 		deliver(t, s, 2, insert(orders, 1, ""), insert(orders, 2, ""))
 		wantEqual(t, outline(cluster.Read("shop.public.orders")), `{"id":1} insert`, `{"id":2} insert`)
+	})
+}
+
+func TestBrokersTimeoutIsNoTakeover(t *testing.T) {
+	t.Parallel()
+	eachProtocol(t, func(t *testing.T, cluster *kafkatest.Cluster) {
+		s, _ := open(t, cluster.URL("shop?transaction_timeout=1s"), sinks.Position{})
+		must(t, s.Write(t.Context(), []sinks.Event{insert(orders, 1, "")}))
+		aborted := func() bool { return cluster.PartitionInfo("shop.public.orders", 0).LastStableOffset > 0 }
+		for deadline := time.Now().Add(2 * time.Minute); !aborted(); time.Sleep(20 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatal("the broker does not end the transaction")
+			}
+		}
+		_, err := tryDeliver(t, s, 1, insert(orders, 2, ""))
+		wantError(t, err, nil, "no other walfeed has taken over")
+		wantEqual(t, outline(cluster.Read("shop.public.orders")))
 	})
 }
 

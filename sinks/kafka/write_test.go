@@ -148,19 +148,27 @@ func TestRecordSizeFollowsTheTopic(t *testing.T) {
 	wantEqual(t, outline(cluster.Read("shop.public.orders")))
 }
 
-// trickle writes an event every 20 ms, until well past the time-out.
-func trickle(t *testing.T, s *sink, event func(id int) sinks.Event) (err error) {
-	for id, start := 0, time.Now(); err == nil && time.Since(start) < 3*s.producer.timeout/2; id++ {
-		err = s.Write(t.Context(), []sinks.Event{event(id)})
-		time.Sleep(20 * time.Millisecond)
+// trickle writes events until well past the time-out, and stands in for the broker in enforcing that. It moves the
+// sink's clock, since any stall would use up a time-out that is short enough to wait for.
+func trickle(t *testing.T, s *sink, event func(id int) sinks.Event) error {
+	const steps = 30
+	step := s.producer.timeout / steps
+	for id := range 3 * steps / 2 {
+		if err := s.Write(t.Context(), []sinks.Event{event(id)}); err != nil {
+			return err
+		}
+		s.lastWrite, s.producer.began = s.lastWrite.Add(-step), s.producer.began.Add(-step)
+		if age := time.Since(s.producer.began); age >= s.producer.timeout {
+			t.Fatalf("a Kafka transaction is still open after %s", age)
+		}
 	}
-	return err
+	return nil
 }
 
 func TestCopyOutlastsTheTransactionTimeout(t *testing.T) {
 	t.Parallel()
 	cluster := kafkatest.Start(t)
-	s, _ := open(t, cluster.URL("shop?transaction_timeout=3s"), sinks.Position{})
+	s, _ := open(t, cluster.URL("shop"), sinks.Position{})
 	deliver(t, s, 1, insert(table("public", "other", "id"), 1, ""))
 	var want []string
 	err := trickle(t, s, func(id int) sinks.Event {
@@ -176,7 +184,7 @@ func TestCopyOutlastsTheTransactionTimeout(t *testing.T) {
 func TestTransactionPastTheTimeoutHalts(t *testing.T) {
 	t.Parallel()
 	cluster := kafkatest.Start(t)
-	s, _ := open(t, cluster.URL("shop?transaction_timeout=3s"), sinks.Position{})
+	s, _ := open(t, cluster.URL("shop"), sinks.Position{})
 	err := trickle(t, s, func(id int) sinks.Event { return insert(orders, id, "") })
 	wantError(t, err, sinks.ErrHalted, "raise the option transaction_timeout")
 	must(t, s.Close())
