@@ -10,8 +10,8 @@ import (
 	"github.com/walfeed/walfeed/sinks"
 )
 
-// patience bounds one check, on a busy machine.
-const patience = 3 * time.Minute
+// patience bounds one check. The largest takes minutes on a busy machine under the race detector.
+const patience = 10 * time.Minute
 
 // runner does to a sink what walfeed does.
 type runner struct {
