@@ -112,6 +112,10 @@ func condaSpec(major int) string { return fmt.Sprintf("postgresql=%d", major) }
 
 // BinDir returns the folder with a major's programs, which it installs if need be.
 func BinDir(major int) (string, error) {
+	return findAlone(fmt.Sprint("postgresql-", major), func() (string, error) { return binDir(major) })
+}
+
+func binDir(major int) (string, error) {
 	if dir := installed(major); dir != "" {
 		return dir, nil
 	}

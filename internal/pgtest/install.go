@@ -142,6 +142,19 @@ type Package struct {
 
 // FindProgram returns the path of a program: the one on PATH, or else one that it installs.
 func FindProgram(name string, from Package) (string, error) {
+	return findAlone(name, func() (string, error) { return findProgram(name, from) })
+}
+
+// findAlone waits for any other search for the same thing, since apt unpacks a program before its libraries.
+func findAlone(name string, find func() (string, error)) (path string, err error) {
+	err = locked("find-"+name, func() error {
+		path, err = find()
+		return err
+	})
+	return path, err
+}
+
+func findProgram(name string, from Package) (string, error) {
 	if path, err := lookPath(name); err == nil {
 		return path, nil
 	}

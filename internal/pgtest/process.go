@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -133,16 +134,36 @@ func TempDir(pattern string) (dir string, remove func(), err error) {
 	}, nil
 }
 
-// FreePort returns a loopback port that nothing listens on. It lies below the range for outgoing connections, so
-// none of them takes it while its server restarts.
+// claims has a UDP socket on each port that FreePort has given out. It leaves the TCP port free, and is seen by the
+// processes of other packages.
+var claims sync.Map
+
+// FreePort returns a loopback port that nothing listens on, and that no other call gets while this process lives.
+// It lies below the range for outgoing connections, so none of them takes it while its server restarts.
 func FreePort() int {
 	var err error
 	for range 1000 {
 		port := 12000 + rand.IntN(20000)
-		var l net.Listener
-		if l, err = net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil && l.Close() == nil {
+		if err = claimPort(port); err == nil {
 			return port
 		}
 	}
 	panic(fmt.Sprintf("no free port on loopback: %v", err))
+}
+
+func claimPort(port int) error {
+	addr := "127.0.0.1:" + strconv.Itoa(port)
+	claim, err := net.ListenPacket("udp", addr)
+	if err != nil {
+		return err
+	}
+	claims.Store(port, claim)
+	// A child that is forked meanwhile would listen on until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	trial, err := net.Listen("tcp", addr)
+	if err != nil {
+		return err
+	}
+	return trial.Close()
 }

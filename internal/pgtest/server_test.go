@@ -56,13 +56,24 @@ func TestNothingOutlivesAKilledProcess(t *testing.T) {
 	_, err = fmt.Fscanln(bufio.NewReader(out), &addr, &dir)
 	victim.Kill()
 	check(t, err)
-	for deadline := time.Now().Add(patience); exists(dir); time.Sleep(50 * time.Millisecond) {
+	// A server that has lost its folder stops by itself, but only after a minute.
+	for deadline := time.Now().Add(patience / 4); exists(dir) || listens(addr); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("%s is still there", dir)
+			t.Fatalf("%s is there: %t; the server listens: %t", dir, exists(dir), listens(addr))
 		}
 	}
-	if conn, err := net.Dial("tcp", addr); err == nil {
+}
+
+func listens(addr string) bool {
+	conn, err := net.Dial("tcp", addr)
+	if err == nil {
 		_ = conn.Close()
-		t.Fatal("the server still listens")
+	}
+	return err == nil
+}
+
+func TestAPortIsGivenOutOnce(t *testing.T) {
+	if port := FreePort(); claimPort(port) == nil {
+		t.Fatalf("port %d can be had again before its server listens", port)
 	}
 }
