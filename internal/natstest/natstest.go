@@ -24,6 +24,9 @@ func must(tb testing.TB, err error) {
 	}
 }
 
+// patience replaces the time-outs of the server and the client library, of which some are only 2 s.
+const patience = time.Minute
+
 // Server has JetStream, and is killed when its test ends.
 type Server struct {
 	tb           testing.TB
@@ -34,7 +37,7 @@ type Server struct {
 // Start starts a server with more lines for its configuration file.
 func Start(tb testing.TB, config string) *Server {
 	s := &Server{tb: tb, address: fmt.Sprintf("127.0.0.1:%d", pgtest.FreePort()), dir: tb.TempDir()}
-	config = fmt.Sprintf("listen: %q\njetstream { store_dir: %q }\n%s\n", s.address, s.dir, config)
+	config = fmt.Sprintf("listen: %q\njetstream { store_dir: %q }\nwrite_deadline: %q\n%s\n", s.address, s.dir, patience, config)
 	must(tb, os.WriteFile(filepath.Join(s.dir, "conf"), []byte(config), 0o600))
 	s.Up()
 	tb.Cleanup(func() { s.process.Kill() })
@@ -47,7 +50,7 @@ func (s *Server) Up() {
 	var err error
 	s.process, err = pgtest.Spawn(exec.Command(program, "-c", filepath.Join(s.dir, "conf"), "-l", filepath.Join(s.dir, "log")))
 	must(s.tb, err)
-	for deadline := time.Now().Add(time.Minute); !s.process.Exited() && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !s.process.Exited() && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		if conn, err := net.Dial("tcp", s.address); err == nil {
 			must(s.tb, conn.Close())
 			return
@@ -68,10 +71,10 @@ func (s *Server) URL() string { return "nats://" + s.address + "/shop.cdc" }
 
 // Client makes a new connection.
 func (s *Server) Client() jetstream.JetStream {
-	conn, err := nats.Connect(s.address, nats.NoReconnect())
+	conn, err := nats.Connect(s.address, nats.NoReconnect(), nats.Timeout(patience))
 	must(s.tb, err)
 	s.tb.Cleanup(conn.Close)
-	js, err := jetstream.New(conn)
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(patience))
 	must(s.tb, err)
 	return js
 }
@@ -86,10 +89,12 @@ func (s *Server) Stream() jetstream.Stream {
 // Messages yields all that is in [Server.Stream], in order.
 func (s *Server) Messages(yield func(jetstream.Msg) bool) {
 	stream := s.Stream()
-	consumer, err := stream.CreateConsumer(s.tb.Context(), jetstream.ConsumerConfig{AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: -1, AckWait: time.Hour})
+	consumer, err := stream.CreateConsumer(s.tb.Context(), jetstream.ConsumerConfig{
+		AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: -1, AckWait: time.Hour, InactiveThreshold: time.Hour,
+	})
 	must(s.tb, err)
 	for left := stream.CachedInfo().State.Msgs; left > 0; {
-		batch, err := consumer.Fetch(int(min(left, 1000)))
+		batch, err := consumer.Fetch(int(min(left, 1000)), jetstream.FetchMaxWait(patience), jetstream.FetchHeartbeat(patience/3))
 		must(s.tb, err)
 		before := left
 		for message := range batch.Messages() {
@@ -104,4 +109,9 @@ func (s *Server) Messages(yield func(jetstream.Msg) bool) {
 }
 
 // Freeze stops the process, which then neither reads nor answers.
-func (s *Server) Freeze() { s.process.Signal(syscall.SIGSTOP) }
+func (s *Server) Freeze() {
+	s.process.Signal(syscall.SIGSTOP)
+	// Its threads run on until one of them has taken the signal.
+	_, err := syscall.Wait4(s.process.PID(), nil, syscall.WUNTRACED, nil)
+	must(s.tb, err)
+}

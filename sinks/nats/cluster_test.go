@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,24 @@ import (
 	"github.com/walfeed/walfeed/internal/pgtest"
 	"github.com/walfeed/walfeed/sinks"
 )
+
+// ledStream returns the stream once one of the servers leads it. Any stall may bring an election, during which a
+// request gets no answer, or a follower's.
+func ledStream(t *testing.T, servers map[string]*natstest.Server) jetstream.Stream {
+	t.Helper()
+	client := servers[slices.Min(slices.Collect(maps.Keys(servers)))].Client()
+	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(200 * time.Millisecond) {
+		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+		stream, err := client.Stream(ctx, "shop_cdc")
+		cancel()
+		if err == nil && servers[stream.CachedInfo().Cluster.Leader] != nil {
+			return stream
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("the stream has no leader: %v", err)
+		}
+	}
+}
 
 func TestClusterLosesItsLeader(t *testing.T) {
 	var routes, hosts []string
@@ -42,8 +61,9 @@ func TestClusterLosesItsLeader(t *testing.T) {
 		for lsn := from.LSN + 1; err == nil && lsn <= last; lsn++ {
 			events := transaction(lsn, slices.Repeat([]int{10}, rows)...)
 			if err = s.Write(ctx, events[:rows/2]); err == nil && lsn == last/2 && stopped == nil {
-				stopped = servers[servers["n0"].Stream().CachedInfo().Cluster.Leader]
+				stopped = servers[ledStream(t, servers).CachedInfo().Cluster.Leader]
 				stopped.Down()
+				maps.DeleteFunc(servers, func(_ string, s *natstest.Server) bool { return s == stopped })
 			}
 			if err == nil {
 				if from, err = deliver(ctx, s, events[rows/2:]); err == nil {
@@ -67,11 +87,7 @@ func TestClusterLosesItsLeader(t *testing.T) {
 			want = append(want, string(messageID(nil, &e, 0, 0)))
 		}
 	}
-	survivor := servers["n0"]
-	if survivor == stopped {
-		survivor = servers["n1"]
-	}
-	for sequence, stream := uint64(1), survivor.Stream(); sequence <= stream.CachedInfo().State.LastSeq; sequence++ {
+	for sequence, stream := uint64(1), ledStream(t, servers); sequence <= stream.CachedInfo().State.LastSeq; sequence++ {
 		message, err := stream.GetMsg(t.Context(), sequence)
 		must(t, err)
 		got = append(got, message.Header.Get(jetstream.MsgIDHeader))

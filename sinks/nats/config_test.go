@@ -81,7 +81,7 @@ func TestCredentials(t *testing.T) {
 	must(t, err)
 	seed, err := user.Seed()
 	must(t, err)
-	server := natstest.Start(t, fmt.Sprintf(`authorization { users: [{user: ann, password: "p@ss"}, {nkey: %s},
+	server := natstest.Start(t, fmt.Sprintf(`authorization { timeout: 60, users: [{user: ann, password: "p@ss"}, {nkey: %s},
 		{user: bob, password: b, permissions: {publish: "$JS.API.>"}}] }`, public))
 	as := func(credentials string) string { return strings.Replace(server.URL(), "//", "//"+credentials+"@", 1) }
 	must(t, check(t, as("ann:p%40ss"), nil))
@@ -102,7 +102,7 @@ func TestTLSAndToken(t *testing.T) {
 	must(t, err)
 	certFile := writeFile(t, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw}))
 	keyFile := writeFile(t, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
-	server := natstest.Start(t, fmt.Sprintf("tls { cert_file: %q, key_file: %q }\nauthorization { token: sesame }", certFile, keyFile))
+	server := natstest.Start(t, fmt.Sprintf("tls { cert_file: %q, key_file: %q, timeout: 60 }\nauthorization { token: sesame, timeout: 60 }", certFile, keyFile))
 	must(t, check(t, server.URL()+"?token=sesame", map[string]string{"tls_ca_file": certFile}))
 	wantError(t, check(t, server.URL(), map[string]string{"token": "sesame"}), nil, "certificate")
 	wantError(t, check(t, natstest.Start(t, "").URL(), map[string]string{"tls": "true"}), nil, "secure connection not available")

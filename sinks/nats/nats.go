@@ -209,9 +209,12 @@ func (s *sink) Commit(ctx context.Context, at sinks.Position) (sinks.Position, e
 	return at, nil
 }
 
+// closePatience is a variable for tests.
+var closePatience = time.Second
+
 // Close gives what is in flight a moment to land, or it would break the next sink's chain and cost a retry.
 func (s *sink) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
 	defer cancel()
 	_ = s.chain.drain(ctx)
 	s.link.close()

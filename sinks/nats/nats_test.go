@@ -16,6 +16,12 @@ import (
 	"github.com/walfeed/walfeed/sinks/sinktest"
 )
 
+func TestMain(m *testing.M) {
+	// A message that lands after Close fails the next sink. walfeed would open another, but the tests do not.
+	closePatience = time.Minute
+	m.Run()
+}
+
 func must(tb testing.TB, err error) {
 	tb.Helper()
 	if err != nil {
