@@ -18,7 +18,9 @@ var (
 )
 
 func TestUntilEndsWithProgress(t *testing.T) {
-	f := start(t, defaultLimits)
+	limits := defaultLimits
+	limits.progress = time.Hour
+	f := start(t, limits)
 	f.steps <- step{events: []sinks.Event{begin, insert}}
 	f.steps <- step{events: []sinks.Event{commit}}
 	f.steps <- step{err: io.EOF}
@@ -60,13 +62,15 @@ func TestProgressOnlyBetweenTransactions(t *testing.T) {
 }
 
 func TestCutShortIsRecognisable(t *testing.T) {
+	limits := defaultLimits
+	limits.grace = time.Minute
 	for want, cut := range map[string]func(*fixture){
 		`{"op":"error","status":410,"message":"trimmed"}`: func(f *fixture) { f.steps <- step{err: Errorf(ErrGone, "trimmed")} },
 		`"status":500,"message":"damaged block"`:          func(f *fixture) { f.steps <- step{err: errors.New("damaged block")} },
 		`ended within a transaction`:                      func(f *fixture) { f.steps <- step{[]sinks.Event{begin}, io.EOF} },
 		`"status":503,"message":"walfeed is shutting`:     func(f *fixture) { f.stop() },
 	} {
-		f := start(t, defaultLimits)
+		f := start(t, limits)
 		reader := f.get("/v1/changes?until=0/30")
 		cut(f)
 		if body, err := reader.text(); !errors.Is(err, io.ErrUnexpectedEOF) || !strings.Contains(body, want) {
@@ -91,19 +95,19 @@ func TestReaderLimit(t *testing.T) {
 	}
 }
 
-// stall connects a reader that never reads, and gives it more than the sockets hold.
-func stall(f *fixture) {
+// flood gives the next reader more than the sockets hold.
+func flood(f *fixture) {
 	huge := insert
 	huge.New = sinks.Row(`{"id":"` + strings.Repeat("x", 32<<20) + `"}`)
 	f.steps <- step{events: []sinks.Event{begin, huge}}
-	f.get("/v1/changes")
 }
 
 func TestStalledReaderIsDropped(t *testing.T) {
 	limits := defaultLimits
 	limits.stall = 500 * time.Millisecond
 	f := start(t, limits)
-	stall(f)
+	flood(f)
+	f.send("/v1/changes", "Authorization: Bearer "+token) // the limit may pass even before the answer's header
 	<-f.closed
 }
 
@@ -111,7 +115,8 @@ func TestStalledReaderDoesNotHoldUpShutdown(t *testing.T) {
 	limits := defaultLimits
 	limits.stall = time.Hour
 	f := start(t, limits)
-	stall(f)
+	flood(f)
+	f.get("/v1/changes")
 	f.stop()
 	if len(f.closed) != 1 {
 		t.Error("Serve returned while a stream was open")

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"io"
+	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -147,6 +148,18 @@ func (f *fixture) request(method, path, authorization string) answer {
 	}
 	f.t.Cleanup(func() { _ = response.Body.Close() })
 	return answer{response.StatusCode, response.Header, response.Body}
+}
+
+// send writes a GET with the given headers, and does not wait for the answer.
+func (f *fixture) send(path, headers string) net.Conn {
+	f.t.Helper()
+	conn, err := net.Dial("tcp", f.addr)
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	f.t.Cleanup(func() { _ = conn.Close() })
+	_, _ = io.WriteString(conn, "GET "+path+" HTTP/1.1\r\nHost: "+f.addr+"\r\n"+headers+"\r\n\r\n") // the server may hang up first
+	return conn
 }
 
 func (f *fixture) get(path string) answer {

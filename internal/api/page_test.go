@@ -136,7 +136,8 @@ func TestPage(t *testing.T) {
 		wave := 1 + math.Sin(float64(i)/15)
 		s.history.add(sample{Time: time.Now().UnixMilli() - int64(2*historyLength-i)*1000, LagBytes: uint64(wave * wave * 5e4), Changes: 2e4 + wave*9e3})
 	}
-	f := startAt(t, &config.Config{Listen: "127.0.0.1:0"}, s)
+	// The server comes back on this port, which nobody else may take meanwhile.
+	f := startAt(t, &config.Config{Listen: fmt.Sprint("127.0.0.1:", pgtest.FreePort())}, s)
 
 	run(b, chromedp.Navigate("http://"+f.addr+"/"))
 	b.await("#verdict", "Not streaming", "waiting for transaction 9")

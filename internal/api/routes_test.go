@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bufio"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/x509"
@@ -75,8 +76,9 @@ func TestRoutes(t *testing.T) {
 	if code := f.get("/readyz").code; code != 200 {
 		t.Errorf("a ready service answers %d", code)
 	}
-	if code := f.request("GET", "/healthz", strings.Repeat("x", 2*maxHeaderBytes)).code; code != 431 {
-		t.Errorf("a huge header gets %d", code)
+	huge := f.send("/healthz", "Authorization: "+strings.Repeat("x", 2*maxHeaderBytes))
+	if line, err := bufio.NewReader(huge).ReadString('\n'); !strings.HasPrefix(line, "HTTP/1.1 431 ") {
+		t.Errorf("a huge header gets %q (%v)", line, err)
 	}
 }
 

@@ -22,7 +22,6 @@ const (
 	maxBodyBytes   = 4 << 10
 	readTimeout    = 10 * time.Second
 	idleTimeout    = 2 * time.Minute
-	shutdownGrace  = 500 * time.Millisecond
 )
 
 type limits struct {
@@ -31,9 +30,11 @@ type limits struct {
 	stall time.Duration
 	// progress is how long a reader goes without a line, and sample is the step of the history.
 	progress, sample time.Duration
+	// grace is how long answers may go on once serving ends.
+	grace time.Duration
 }
 
-var defaultLimits = limits{readers: 64, stall: time.Minute, progress: 2 * time.Second, sample: time.Second}
+var defaultLimits = limits{readers: 64, stall: time.Minute, progress: 2 * time.Second, sample: time.Second, grace: 500 * time.Millisecond}
 
 type server struct {
 	backend Backend
@@ -73,7 +74,7 @@ func (s *server) serve(ctx context.Context, listener net.Listener) error {
 	background.Go(func() { s.history.record(ctx, s.limits.sample, s.backend.Status) })
 	background.Go(func() {
 		<-ctx.Done()
-		grace, cancel := context.WithTimeout(context.Background(), shutdownGrace)
+		grace, cancel := context.WithTimeout(context.Background(), s.limits.grace)
 		defer cancel()
 		if web.Shutdown(grace) != nil {
 			_ = web.Close()
