@@ -36,9 +36,10 @@ func (f *follower) openStream(ctx context.Context, replica *source.Replica) (*wa
 	}
 	s := &watchedStream{receiver: startReceiver(stream, reader), follower: f, received: start, unwatch: context.AfterFunc(ctx, stream.Close)}
 	s.watchdog = time.AfterFunc(longestBlock, func() {
-		stream.Close()
+		// Closing comes last, or the next stream could be open before the reason is set, which then would stay.
 		f.setReason("the data folder does not keep up")
 		s.stalled.Store(true)
+		stream.Close()
 	})
 	return s, nil
 }
