@@ -49,6 +49,8 @@ type session struct {
 
 func (s *session) inTransaction() bool { return s.conn.PgConn().TxStatus() != 'I' }
 
+const neverWait = "set lock_timeout = '1ms'"
+
 // New creates the workload's schema, with some tables and rows. The caller closes the workload.
 func New(ctx context.Context, s *pgtest.Server, db string, options Options) (*Workload, error) {
 	options.Schema, options.Sessions = cmp.Or(options.Schema, "work"), cmp.Or(options.Sessions, 4)
@@ -57,6 +59,7 @@ func New(ctx context.Context, s *pgtest.Server, db string, options Options) (*Wo
 		return nil, err
 	}
 	setup := []string{
+		"set lock_timeout = 0", // autovacuum may be in the way
 		"create schema " + pgx.Identifier{options.Schema}.Sanitize(),
 		"create type mood as enum ('calm', 'a \"bit\" odd', '')",
 		"create type pair as (n int, note text)",
@@ -67,7 +70,7 @@ func New(ctx context.Context, s *pgtest.Server, db string, options Options) (*Wo
 		name := w.name("t")
 		setup = append(setup, w.createTable(name), "insert into "+name+" (id) select generate_series(1, 20)")
 	}
-	for _, sql := range setup {
+	for _, sql := range append(setup, neverWait) {
 		if _, err := w.sessions[0].conn.Exec(ctx, sql); err != nil {
 			w.Close()
 			return nil, fmt.Errorf("%s: %w", sql, err)
@@ -85,7 +88,7 @@ func (w *Workload) Reconnect(ctx context.Context, s *pgtest.Server) error {
 			return err
 		}
 		w.sessions = append(w.sessions, &session{conn: conn})
-		if _, err := conn.Exec(ctx, "set lock_timeout = '1ms'; set search_path = "+pgx.Identifier{w.options.Schema}.Sanitize()); err != nil {
+		if _, err := conn.Exec(ctx, neverWait+"; set search_path = "+pgx.Identifier{w.options.Schema}.Sanitize()); err != nil {
 			return err
 		}
 	}
@@ -113,6 +116,8 @@ func (w *Workload) Run(ctx context.Context, steps int) error {
 		sql, err := w.next(ctx, s)
 		if err == nil {
 			err = w.execute(ctx, s, sql)
+		} else {
+			err = s.recoverFrom(ctx, err) // autovacuum locks a catalog to cut it short
 		}
 		if err != nil {
 			return fmt.Errorf("workload with seed %d: %w", w.options.Seed, err)
@@ -161,6 +166,14 @@ var expected = []string{
 
 func (w *Workload) execute(ctx context.Context, s *session, sql string) error {
 	_, err := s.conn.Exec(ctx, sql)
+	if err := s.recoverFrom(ctx, err); err != nil {
+		return fmt.Errorf("%.600s: %w", sql, err)
+	}
+	return nil
+}
+
+// recoverFrom rolls back after an expected error, and returns any other.
+func (s *session) recoverFrom(ctx context.Context, err error) error {
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains(expected, failure.Code) {
 		switch err = nil; {
 		case s.savepoints > 0:
@@ -169,13 +182,10 @@ func (w *Workload) execute(ctx context.Context, s *session, sql string) error {
 			_, err = s.conn.Exec(ctx, "rollback")
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("%.600s: %w", sql, err)
-	}
 	if !s.inTransaction() {
 		s.savepoints = 0
 	}
-	return nil
+	return err
 }
 
 func (w *Workload) takePrepared() string {
