@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -29,9 +30,16 @@ func sourceOf(hosts ...*pgtest.Server) string {
 // failOver crashes a primary whose standby has all its WAL, and promotes that.
 func failOver(t *testing.T, f *rig.Feed, standby *pgtest.Server) {
 	t.Helper()
-	rig.Mark(t, f.Server, f.DB)
+	segment := f.Server.Value(t, f.DB, "select pg_walfile_name($1::pg_lsn)", rig.Mark(t, f.Server, f.DB).String())
 	standby.CatchUp(t, f.Server)
 	f.Server.Stop(t, pgtest.Immediate)
+	// A server writes WAL of its own accord, and walfeed may have got some that the standby has not.
+	written, err := os.ReadFile(filepath.Join(f.Server.DataDir, "pg_wal", segment))
+	must(t, err)
+	received, err := os.OpenFile(filepath.Join(standby.DataDir, "pg_wal", segment), os.O_WRONLY, 0)
+	must(t, err)
+	_, err = received.Write(written)
+	must(t, errors.Join(err, received.Close()))
 	standby.Promote(t)
 	f.Server = standby
 }
@@ -74,8 +82,9 @@ func TestFailoverToASlotMadeBeforehand(t *testing.T) {
 		p = f.Serve()
 		standby.Exec(t, f.DB, "commit prepared 'kept'", "rollback prepared 'undone'", "checkpoint")
 		awaitSlot(t, f, p)
-		if status := askStatus(t, p); status.Source.Timeline != 2 || status.Transactions.Open != 0 {
-			t.Errorf("want timeline 2 and no open transaction: %+v", status)
+		p.Await("the transactions to be dropped", func() bool { return askStatus(t, p).Transactions.Open == 0 })
+		if status := askStatus(t, p); status.Source.Timeline != 2 {
+			t.Errorf("want timeline 2: %+v", status)
 		}
 		awaitRow(p, f.Out, 4)
 		p.Terminate()
@@ -105,7 +114,8 @@ func TestTwoFailoversWithOnlyWALKeepSize(t *testing.T) {
 		// The first comes back, unaware, and takes writes that are no part of the history.
 		first.Start(t)
 		commitRows(t, first, -2)
-		// This one is a planned switchover, in which the standby gets all the WAL.
+		// This one is a planned switchover, in which a standby that is streaming gets all the WAL.
+		third.CatchUp(t, second)
 		second.Stop(t, pgtest.Fast)
 		third.Promote(t)
 		live.Server = third
@@ -139,7 +149,8 @@ func TestInitRightAfterAFailover(t *testing.T) {
 	f := newFaultFeed(t, primary)
 	standby := primary.Standby(t, pgtest.Setting("checkpoint_timeout", "1h"))
 	standby.Exec(t, f.DB, "select pg_create_physical_replication_slot('"+f.Slot+"', true)")
-	commitBulk(t, primary, 1)
+	// That checkpoint is paced at ten dirty pages a second, so these make it last for minutes.
+	primary.Exec(t, f.DB, "create table pages with (fillfactor = 10) as select repeat('x', 500) from generate_series(1, 2000)")
 	failOver(t, f, standby)
 	f.Source = sourceOf(standby)
 	f.Spawn("init", "--adopt-slot").Succeeds()
@@ -267,12 +278,12 @@ func TestWALGoneAfterAFailoverStops(t *testing.T) {
 	f.Init()
 	commitRows(t, primary, 1)
 	f.CatchUp()
-	decoded := f.SlotLSN()
+	decoded := storedPosition(t, f)
 	commitRows(t, primary, 2)
 	failOver(t, f, standby)
 	recycleWAL(t, standby)
 	for range 2 {
-		f.Start().Fails(1, "after "+decoded.String(), "removed", "walfeed reset")
+		f.Start().Fails(1, "after "+decoded, "removed", "walfeed reset")
 	}
 	f.Spawn("reset", "--yes").Succeeds()
 	commitRows(t, standby, 3)

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -108,6 +109,17 @@ func awaitSlot(t *testing.T, f *rig.Feed, p *rig.Process) {
 	end := f.Server.FlushLSN(t)
 	rig.Mark(t, f.Server, "template1") // the flush position may be inside a record
 	p.Await("the slot to pass "+end.String(), func() bool { return f.SlotLSN() >= end })
+}
+
+// storedPosition returns how far a stopped feed has decoded. A stop that is slow leaves the slot short of that.
+func storedPosition(t *testing.T, f *rig.Feed) string {
+	t.Helper()
+	p := f.Spawn("init").Succeeds()
+	at := regexp.MustCompile(`"at":"([^"]+)"`).FindStringSubmatch(p.Log())
+	if at == nil {
+		t.Fatalf("init names no position: %s", p)
+	}
+	return at[1]
 }
 
 func awaitNoStream(t *testing.T, s *pgtest.Server) {

@@ -138,7 +138,7 @@ func TestDroppedAndLostSlots(t *testing.T) {
 	f.CatchUp("--adopt-slot")
 	wantSummaries(t, f.Events(), inserts(1)...)
 
-	decoded := f.SlotLSN().String()
+	decoded := storedPosition(t, f)
 	commitRows(t, s, 2)
 	s.Exec(t, db, "alter system set max_slot_wal_keep_size = '1MB'")
 	s.Restart(t, pgtest.Fast)

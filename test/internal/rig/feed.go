@@ -37,6 +37,9 @@ var feeds atomic.Int64
 // A run gets the file sink, --start oldest and --listen off, each unless these flags or the run's own name that flag.
 func New(tb testing.TB, s *pgtest.Server, db string, flags ...string) *Feed {
 	tb.Helper()
+	// The build takes minutes, which must not fall between two steps of a test.
+	_, err := Binary()
+	check(tb, err)
 	dir := tb.TempDir()
 	f := &Feed{
 		Server: s, DB: db, Source: s.URL(pgtest.FeedUser, db), Slot: fmt.Sprintf("feed%d", feeds.Add(1)),
