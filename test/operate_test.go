@@ -8,6 +8,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -279,32 +281,59 @@ func TestCopyNamesTheTableThatItWaitsFor(t *testing.T) {
 	}
 }
 
-// A webhook that does not answer makes stopping take seconds.
 func TestOnlyALaterSignalCutsStoppingShort(t *testing.T) {
 	s, db := ownServer(t)
 	s.Exec(t, db, "create table t (id int)")
-	stuck := func() *rig.Process {
-		reached := make(chan struct{}, 1)
-		mute := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			_, _ = io.Copy(io.Discard, r.Body)
-			reached <- struct{}{}
-			<-r.Context().Done()
-		}))
-		t.Cleanup(mute.Close)
-		p := rig.New(t, s, db).Serve("--sink", mute.URL)
-		s.Exec(t, db, "insert into t values (1)")
-		p.Await("a request", func() bool { return len(reached) > 0 })
-		return p
-	}
 
-	p := stuck()
-	// Two of one kind could be merged on the way.
+	// A webhook that does not answer makes stopping take seconds.
+	var reached atomic.Bool
+	mute := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		reached.Store(true)
+		<-r.Context().Done()
+	}))
+	t.Cleanup(mute.Close)
+	f := rig.New(t, s, db)
+	p := f.Serve("--sink", mute.URL)
+	s.Exec(t, db, "insert into t values (1)")
+	p.Await("a request", reached.Load)
+	// A paused process gets both at once, however far apart they are sent. Two of one kind would be merged.
+	p.Signal(syscall.SIGSTOP)
 	p.Signal(syscall.SIGTERM)
 	p.Signal(syscall.SIGINT)
+	p.Signal(syscall.SIGCONT)
 	p.Succeeds()
 
-	for p = stuck(); !p.WaitFor(50 * time.Millisecond); {
+	// A log that nobody reads makes stopping take for ever.
+	addr := fmt.Sprintf("127.0.0.1:%d", pgtest.FreePort())
+	cmd := rig.Command(t, "run", "--source", f.Source, "--data-dir", f.DataDir, "--listen", addr)
+	cmd.Stderr = fullPipe(t)
+	p = rig.Launch(t, cmd)
+	p.Await("its port", func() bool {
+		conn, err := net.Dial("tcp", addr)
+		return err == nil && conn.Close() == nil
+	})
+	p.Await("a signal to end it", func() bool {
 		p.Signal(syscall.SIGINT)
-	}
+		return p.WaitFor(50 * time.Millisecond)
+	})
 	p.Fails(1)
+}
+
+// fullPipe returns a file to which every write blocks.
+func fullPipe(t *testing.T) *os.File {
+	t.Helper()
+	unread, pipe, err := os.Pipe()
+	must(t, err)
+	t.Cleanup(func() { must(t, errors.Join(unread.Close(), pipe.Close())) })
+	fd := int(pipe.Fd())
+	must(t, syscall.SetNonblock(fd, true))
+	for err == nil {
+		_, err = syscall.Write(fd, make([]byte, 1<<20))
+	}
+	if !errors.Is(err, syscall.EAGAIN) {
+		t.Fatal(err)
+	}
+	must(t, syscall.SetNonblock(fd, false))
+	return pipe
 }
