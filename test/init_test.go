@@ -62,8 +62,9 @@ func TestInitNamesTheTransactionsInItsWay(t *testing.T) {
 
 		f := rig.New(t, s, db)
 		waiting := f.Spawn("init")
-		waiting.AwaitLog(oldXID)
-		waiting.AwaitLog(preparedXID)
+		// The digits alone may be part of a time or an LSN.
+		waiting.AwaitLog(oldXID + " (pid ")
+		waiting.AwaitLog(preparedXID + " (prepared ")
 
 		// Others are not held up, and those that began later do not hold up init.
 		s.Exec(t, db, "insert into t values (3)")

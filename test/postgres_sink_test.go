@@ -96,7 +96,8 @@ func (m *mirror) awaitEqual(t *testing.T, p *rig.Process, when string) {
 	t.Helper()
 	began := time.Now()
 	awaitSinks(t, p, "to catch up", func(s listedSink) bool {
-		if s.State == "stopped" || time.Since(began) > rig.Patience/4 {
+		// This gives up just before the wait does, to say what differs.
+		if s.State == "stopped" || time.Since(began) > rig.Patience*9/10 {
 			t.Fatalf("%s, the sink is %s, and %v\n%v", when, s.State, m.difference(), p)
 		}
 		return m.difference() == nil

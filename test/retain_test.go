@@ -111,10 +111,10 @@ func TestOverflowDetachesASinkUntilItsCopy(t *testing.T) {
 	awaitRow(p, f.Out, 2)
 	awaitSlot(t, f, p)
 
-	hook.down.Store(false)
 	if sink := awaitSinks(t, p, "to be detached", sinkIs("detached"), "cache"); !strings.Contains(sink.Error, "walfeed sink copy cache") {
 		t.Errorf("the error does not say how to go on: %s", sink.Error)
 	}
+	hook.down.Store(false)
 	f.Spawn("sink copy", "cache").Succeeds()
 	p.Await("the second copy", func() bool { return bytes.Count(hook.received(), []byte(copyEnd)) == 2 })
 	commitRows(t, s, 3)

@@ -189,8 +189,8 @@ func TestRejectedEventStopsItsSinkAlone(t *testing.T) {
 	}
 	list := feed.Spawn("sink list").Succeeds().Stdout()
 	for _, words := range []string{"stopped", "422", "sink skip"} {
-		if !strings.Contains(list, words) || !strings.Contains(p.Log(), words) {
-			t.Errorf("both sink list and the log should say %q:\n%s\n%s", words, list, p)
+		if p.AwaitLog(words); !strings.Contains(list, words) {
+			t.Errorf("sink list should say %q, as the log does:\n%s", words, list)
 		}
 	}
 
