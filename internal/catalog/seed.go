@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/walfeed/walfeed/internal/heap"
 	"github.com/walfeed/walfeed/internal/pg"
-	"github.com/walfeed/walfeed/internal/pgtext"
 	"github.com/walfeed/walfeed/internal/wal"
 	"github.com/walfeed/walfeed/internal/wire"
 	"github.com/walfeed/walfeed/snapbuild"
@@ -80,8 +78,9 @@ func ReadFiles(query Query) (Files, error) {
 	return files, nil
 }
 
-// Read reads the catalogs under the session's snapshot, which is the builder's base. The files must have stayed
-// the same from before the fence was taken until after this returns.
+// Read reads the catalogs under the snapshot of the session's transaction, which is the builder's base, and ends that
+// transaction. The files must have stayed the same from before the fence was taken until after this returns, and the
+// consistent point must be later still. After [ErrBaseOutdated], a later base will do.
 func Read(query Query, dialect *Dialect, files Files, builder *snapbuild.Builder) (*Catalog, error) {
 	c, err := newCatalog(dialect, builder)
 	if err != nil {
@@ -99,12 +98,16 @@ func Read(query Query, dialect *Dialect, files Files, builder *snapbuild.Builder
 	for _, row := range results[0] {
 		c.origins.Names[number[wal.OriginID](row[0])] = string(c.UTF8(fromHex(row[1])))
 	}
-	return c, c.seed(query, c.selections([kinds]string{
+	err = c.seed(query, c.selections([kinds]string{
 		kindClass: "true", kindAttribute: "attnum > 0 and attrelid in (select oid from pg_class where relkind not in ('i', 'I', 'S', 't'))",
 		kindType: "true", kindEnum: "true", kindRange: "true", kindNamespace: "true",
 		kindIndex: "indisprimary or indisreplident", kindInherits: "true", kindProc: fmt.Sprint("prorettype = ", typeCString),
 		kindConstraint: "not convalidated",
 	}))
+	if err != nil {
+		return nil, err
+	}
+	return c, c.readMissingValuesAmidDDL(query)
 }
 
 // selections writes a query for each catalog.
@@ -120,7 +123,7 @@ func (c *Catalog) selections(conditions [kinds]string) []string {
 	return statements
 }
 
-// seed adds the rows that the statements give, one statement for each catalog.
+// seed adds the rows that the statements give, one statement for each catalog. It leaves the missing values unread.
 func (c *Catalog) seed(query Query, statements []string) error {
 	results, err := query(statements...)
 	if err != nil {
@@ -138,7 +141,7 @@ func (c *Catalog) seed(query Query, statements []string) error {
 			}
 		}
 	}
-	return c.readMissingValues(query)
+	return nil
 }
 
 func selection(column SystemColumn) string {
@@ -189,58 +192,4 @@ func (c *Catalog) storedForm(column SystemColumn, text string) []byte {
 		return vector
 	}
 	return le.AppendUint32(nil, number[uint32](text))
-}
-
-// readMissingValues can run only once every type has been read. The server fails to print a value whose type
-// was dropped under it, so such a one is not asked for.
-func (c *Catalog) readMissingValues(query Query) error {
-	s := &resolver{view: c.view(0)}
-	defer s.release()
-	var relations, numbers []string
-	for versions := range maps.Values(c.rows) {
-		if a, isAttribute := versions[0].row.(*attribute); isAttribute && a.missing != "" {
-			if versions[0].setMissing(""); !a.dropped && !s.isOrphan(a.typ) {
-				relations, numbers = append(relations, fmt.Sprint(a.relation)), append(numbers, fmt.Sprint(a.number))
-			}
-		}
-	}
-	if s.err != nil || relations == nil {
-		return s.err
-	}
-	results, err := query(fmt.Sprintf(
-		`select attrelid, attnum, %s from unnest('{%s}'::oid[], '{%s}'::int2[]) wanted (attrelid, attnum)
-		 join pg_attribute using (attrelid, attnum)`, unconverted("attmissingval"), strings.Join(relations, ","), strings.Join(numbers, ",")))
-	if err != nil {
-		return err
-	}
-	for _, row := range results[0] {
-		v := c.rows[key{kindAttribute, int16(number[int](row[1])), number[pg.OID](row[0])}][0]
-		a := v.row.(*attribute)
-		aliases, err := s.aliasesIn(a, query)
-		if err != nil {
-			return err
-		}
-		v.setMissing(s.fromText(string(fromHex(row[2])), a, aliases))
-	}
-	return s.err
-}
-
-func (v *version) setMissing(value missingValue) {
-	a := v.row.(*attribute)
-	others := len(v.encoded) - len(wire.AppendBytes(nil, a.missing)) // it is the last field
-	a.missing, v.encoded = value, wire.AppendBytes(v.encoded[:others], value)
-}
-
-// aliasesIn returns the OIDs of the reg* values in an attribute's missing value, whose text has only their names.
-func (s *resolver) aliasesIn(a *attribute, query Query) ([]pg.OID, error) {
-	codec := pgtext.Compile(&pgtext.Type{Output: "array_out", Element: s.printable(a.typ)})
-	if !codec.Printable() || !codec.HasOIDAlias() {
-		return nil, nil
-	}
-	results, err := query(fmt.Sprintf(
-		"select encode(array_send(attmissingval), 'hex') from pg_attribute where attrelid = %d and attnum = %d", a.relation, a.number))
-	if err != nil {
-		return nil, err
-	}
-	return codec.SentAliases(fromHex(results[0][0][0]))
 }

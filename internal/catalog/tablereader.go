@@ -67,6 +67,13 @@ func (t *TableReader) Read(query Query, oid pg.OID) (*Relation, error) {
 	if err := c.seed(query, statements); err != nil || len(c.rows[classKey(oid)]) == 0 {
 		return nil, err
 	}
+	unread, err := c.takeUnread()
+	if err == nil {
+		err = c.readMissingValues(query, unread)
+	}
+	if err != nil {
+		return nil, err
+	}
 	r, err := c.ByOID(oid, nil)
 	if err != nil || r.Role != RoleTable {
 		return nil, err

@@ -94,10 +94,9 @@ func (f *follower) takeBase(ctx context.Context, session *source.Session) (*snap
 			return nil, nil, err
 		}
 		c, err := catalog.Read(query, dialect, files, builder)
-		if err == nil {
-			err = session.End(ctx)
-		}
-		if err != nil {
+		if errors.Is(err, catalog.ErrBaseOutdated) {
+			continue
+		} else if err != nil {
 			return nil, nil, err
 		}
 		if now, err := catalog.ReadFiles(query); err != nil || now == files {
