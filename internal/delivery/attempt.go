@@ -74,6 +74,12 @@ func (a *attempt) run(ctx context.Context) (err error) {
 	if sink, is := a.sink.(partitioner); is {
 		sink.AskBounds(func(ctx context.Context, oid pg.OID) (string, error) { return a.Source.Bounds(ctx, a.writing, oid) })
 	}
+	if sink, is := a.sink.(claimant); is {
+		if err := a.ledger.ensureClaim(); err != nil {
+			return err
+		}
+		sink.ClaimAs(a.ledger.claim)
+	}
 
 	a.stopping, a.gate = ctx.Done(), newGate(a.Tables, a.config.Tables)
 	a.gate.ledger, a.projector = a.ledger, projector{exclude: a.config.ExcludeColumns, int8AsString: a.config.Int8AsString}

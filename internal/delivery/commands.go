@@ -78,7 +78,7 @@ func Command(store *storage.Store, epoch string, request control.Request) (strin
 	if err != nil {
 		return "", err
 	}
-	if !l.exists {
+	if !l.exists && (l.claim == "" || request.Verb != control.VerbRemove) {
 		return "", unknownSink(store, request.Sink)
 	}
 	l.enterEpoch(epoch)

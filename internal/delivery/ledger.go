@@ -105,6 +105,8 @@ type ledger struct {
 	store  *storage.Store
 	name   string
 	exists bool
+	// claim is the id of a claimant, which may have one before its account exists.
+	claim string
 
 	tables     map[pg.OID]tableState
 	owed, cuts map[pg.OID]struct{}
@@ -137,6 +139,9 @@ func loadLedger(store *storage.Store, name string) (*ledger, error) {
 		return nil, err
 	}
 	l.account, l.exists = accounts[name]
+	if err := l.loadClaim(); err != nil {
+		return nil, err
+	}
 	records, err := store.Records(l.tablePrefix())
 	for key, text := range records {
 		var state tableState
@@ -269,7 +274,7 @@ func (l *ledger) has(oid pg.OID) bool {
 }
 
 func (l *ledger) remove() error {
-	records := map[string][]byte{sinkPrefix + l.name: nil}
+	records := map[string][]byte{sinkPrefix + l.name: nil, l.claimKey(): nil}
 	for oid := range l.tables {
 		records[fmt.Sprint(l.tablePrefix(), oid)] = nil
 	}

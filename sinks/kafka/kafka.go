@@ -6,8 +6,9 @@
 // A prefix has one writer: the last to add its claim to the ledger topic. Each writer has a
 // transactional id of its own, so an old one that wakes up and reconnects disturbs nobody.
 //
-//	any writer:   takes its own id, then reads the claims, and halts unless its own is the last
-//	a new writer: adds its claim before that read, then takes its predecessors' ids, which fences them
+//	any writer:   takes its own id, then reads the claims, and halts unless its own is the last;
+//	              then takes the ids of the predecessors that may still be writing, which fences them
+//	a new writer: adds its claim before that read, under an id that walfeed has already stored
 //
 // An old writer that takes its id before the new one does so is fenced; one that takes it afterwards
 // reads the new claim. Either way it commits nothing once the new writer goes on to read the position.
@@ -45,6 +46,8 @@ type sink struct {
 	ledger   *ledger
 	writer   writerID
 	producer *producer
+	// claimID is the writer that the sink becomes, unless its saved position names one that the ledger has.
+	claimID writerID
 
 	batch batch
 	// holdsChanges says that the open transaction has more than a copy's events, and so cannot be split.
@@ -65,8 +68,12 @@ func newSink(config sinks.Config) (sinks.Sink, error) {
 		source:   config.Source,
 		debezium: config.Format == sinks.FormatDebezium,
 		encoder:  sinks.NewEncoder(config),
+		claimID:  writerID(rand.Text()),
 	}, nil
 }
+
+// ClaimAs gives the sink an id that outlives a restart, so that it knows its own claim even if it never commits.
+func (s *sink) ClaimAs(id string) { s.claimID = writerID(id) }
 
 func (s *sink) connect() error {
 	options, err := s.settings.connectOptions()
@@ -103,16 +110,18 @@ func (s *sink) open(ctx context.Context, writer writerID) (at sinks.Position, er
 	if err != nil {
 		return at, err
 	}
-	if s.writer = writer; slices.Contains(writers, writer) {
-		err = s.resume(ctx)
-	} else if at, err = s.ledger.recentPosition(ctx); err == nil {
-		if s.isForeign(at) || at.IsZero() && writer != "" && len(writers) > 0 {
-			// walfeed will refuse this position. Whoever writes here must not be fenced for that.
-			return at, nil
-		}
-		err = s.takeOver(ctx, writerID(at.Mark))
+	if s.writer = writer; !slices.Contains(writers, writer) {
+		s.writer = s.claimID
 	}
-	if err != nil {
+	isNew := !slices.Contains(writers, s.writer)
+	if at, err = s.ledger.recentPosition(ctx); err != nil {
+		return sinks.Position{}, err
+	}
+	if isNew && (s.isForeign(at) || at.IsZero() && writer != "" && len(writers) > 0) {
+		// walfeed will refuse this position. Whoever writes here must not be fenced for that.
+		return at, nil
+	}
+	if err := s.own(ctx, isNew, writerID(at.Mark)); err != nil {
 		return sinks.Position{}, err
 	}
 	if at, err = s.ledger.lastPosition(ctx); !at.IsZero() {
@@ -133,22 +142,16 @@ func (s *sink) startProducer(ctx context.Context, writer writerID) (*producer, e
 	return startProducer(ctx, options, transactionalID(s.settings.prefix, writer), s.settings.transactionTimeout)
 }
 
-// resume ends what this writer left open, and only then makes sure that it is still the owner.
-func (s *sink) resume(ctx context.Context) (err error) {
-	if s.producer, err = s.startProducer(ctx, s.writer); err == nil {
-		_, err = s.confirmOwner(ctx)
-	}
-	return err
-}
-
-// takeOver makes this sink the owner, as a new writer. lastToCommit has fenced the writers before itself.
-func (s *sink) takeOver(ctx context.Context, lastToCommit writerID) (err error) {
-	s.writer = writerID(rand.Text())
+// own ends what this writer left open, and only then makes sure that it is the owner. One that is not new may have
+// died between its claim and the fencing. lastToCommit has fenced the writers before itself.
+func (s *sink) own(ctx context.Context, isNew bool, lastToCommit writerID) (err error) {
 	if s.producer, err = s.startProducer(ctx, s.writer); err != nil {
 		return err
 	}
-	if err := s.ledger.claim(ctx, s.writer); err != nil {
-		return err
+	if isNew {
+		if err := s.ledger.claim(ctx, s.writer); err != nil {
+			return err
+		}
 	}
 	writers, err := s.confirmOwner(ctx)
 	if err != nil {

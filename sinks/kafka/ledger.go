@@ -25,7 +25,7 @@ const (
 	positionKey = "position"
 )
 
-// writerID tells one walfeed's sink from another's. It is kept in the position's Mark, and so outlives a restart.
+// writerID tells one walfeed's sink from another's. It is stored before its claim, and then kept in the position's Mark.
 type writerID string
 
 // ledger holds a prefix's position, and says who may write under it.
