@@ -81,6 +81,9 @@ type Store struct {
 func Open(ctx context.Context, dir string, options Options) (*Store, error) {
 	if options.files == nil {
 		options.files = vfs.Default
+		if err := checkOwner(dir); err != nil {
+			return nil, err
+		}
 	}
 	err := inspect(options.files, dir)
 	if errors.Is(err, ErrNoData) && options.Create {
