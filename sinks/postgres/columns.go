@@ -129,7 +129,7 @@ func (a *alteration) changeColumn(old, column *sinks.Column, attr *attribute) {
 		if a.emptied {
 			a.unvalidateForeignKeys(a.rel.root(), attr.Name)
 		}
-		a.alter(a.definer(attr), prefix+" TYPE "+want.String()+using)
+		a.retype(attr, want.String()+using)
 	}
 	switch {
 	case old.Nullable && !column.Nullable:
@@ -137,6 +137,18 @@ func (a *alteration) changeColumn(old, column *sinks.Column, attr *attribute) {
 	case !old.Nullable && column.Nullable:
 		a.allowNull(attr)
 	}
+}
+
+// retype drops the column's defaults if one cannot be cast to the new type. The source had to do the same,
+// which the feed does not say.
+func (a *alteration) retype(attr *attribute, to string) {
+	prefix := "ALTER TABLE " + a.definer(attr) + " ALTER COLUMN " + quote(attr.Name)
+	statement := prefix + " TYPE " + to
+	if !attr.Generated {
+		statement = "DO " + literal("BEGIN "+statement+"; EXCEPTION WHEN datatype_mismatch THEN "+prefix+" DROP DEFAULT; "+statement+"; END")
+	}
+	a.query(statement)
+	clear(a.writers)
 }
 
 // forbidNull leaves alone a column that has nulls. The source has them too, under a constraint that is NOT VALID.

@@ -100,6 +100,19 @@ func (m *migration) bounds(shape *sinks.Table) (bounds string) {
 	return bounds
 }
 
+// vacatePartitioned frees a name from a partitioned table that has no partitions left to hold rows. The feed does
+// not say whether the source dropped or renamed it, so it is kept under another name.
+func (m *migration) vacatePartitioned(name sinks.Name) {
+	if m.kindOf(name) != relkindPartitioned || m.exists("SELECT FROM pg_partition_tree($1::regclass) WHERE isleaf", qualified(name)) {
+		return
+	}
+	rel := m.describe(name)
+	if len(rel.Ancestors) > 0 { // its successor may have the same bounds
+		m.exec("ALTER TABLE %s DETACH PARTITION %s", qualified(rel.Ancestors[0]), qualified(name))
+	}
+	m.exec("ALTER TABLE %s RENAME TO %s", qualified(name), quote("walfeed_replaced_partitioned_"+oidText(rel.OID)))
+}
+
 func (m *migration) kindOf(name sinks.Name) string {
 	kinds := m.texts(`SELECT relkind FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE n.nspname = $1 AND c.relname = $2`, name.Schema, name.Table)

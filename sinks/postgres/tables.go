@@ -180,6 +180,7 @@ func (m *migration) vacate(name sinks.Name) {
 		m.saveTable(holder)
 	}
 	m.vacateType(name)
+	m.vacatePartitioned(name)
 	m.dropView(name)
 }
 

@@ -84,6 +84,9 @@ func (m *migration) typeKind(name sinks.Name) sinks.TypeKind {
 func (m *migration) createType(def *sinks.Type, types []sinks.Type, asOf sinks.LSN) *typeRecord {
 	name := typeName(def)
 	m.vacateType(name)
+	if def.Kind != sinks.TypeComposite || !m.hasFields(name, def) { // or it may be that table's row type
+		m.vacatePartitioned(name)
+	}
 	record := &typeRecord{Type: *def, AsOf: asOf, Name: name}
 	switch kind := m.typeKind(name); {
 	case kind == "":
@@ -94,12 +97,16 @@ func (m *migration) createType(def *sinks.Type, types []sinks.Type, asOf sinks.L
 	case kind == sinks.TypeEnum:
 		m.addLabels(name, def.Labels)
 	case kind == sinks.TypeComposite:
-		if !slices.EqualFunc(m.describe(name).Columns, def.Fields, func(a *attribute, f sinks.Column) bool { return a.Name == f.Name }) {
+		if !m.hasFields(name, def) {
 			m.reject("the type %s has other fields in the target than in the source: alter or drop the target's", label(name))
 		}
 	}
 	m.saveType(record)
 	return record
+}
+
+func (m *migration) hasFields(name sinks.Name, def *sinks.Type) bool {
+	return slices.EqualFunc(m.describe(name).Columns, def.Fields, func(a *attribute, f sinks.Column) bool { return a.Name == f.Name })
 }
 
 func (m *migration) defineType(def *sinks.Type, types []sinks.Type) {
@@ -177,6 +184,7 @@ func (m *migration) alterType(record *typeRecord, def *sinks.Type, types []sinks
 	if name := typeName(def); name != typeName(&record.Type) && name != record.Name {
 		m.vacateType(name)
 		if !record.Unmanaged {
+			m.vacatePartitioned(name)
 			m.rename("TYPE", record.Name, name)
 		}
 		record.Name = name
