@@ -110,6 +110,10 @@ func playRandomDDL(t *testing.T, s *pgtest.Server, random *rand.Rand, steps int)
 			}
 		}
 	}
+	// Closing a connection does not wait for its transaction to end.
+	for _, session := range sessions {
+		must(session.run("rollback"))
+	}
 }
 
 func definition(table *sinks.Table) string {

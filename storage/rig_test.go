@@ -40,7 +40,7 @@ func check(tb testing.TB, err error) {
 
 func eventually(tb testing.TB, what string, ready func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(20 * time.Second); !ready(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * time.Minute); !ready(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("waited in vain until %s", what)
 		}

@@ -56,6 +56,9 @@ func (d *target) reopen() {
 	d.t.Helper()
 	if d.sink != nil {
 		_ = d.sink.Close()
+		// Its backend exits in its own time, and Open waits only a few seconds for the lock.
+		d.server.WaitUntil(d.t, d.db, `SELECT count(*) = 0 FROM pg_locks l JOIN pg_database d ON d.oid = l.database
+			WHERE locktype = 'advisory' AND datname = current_database()`)
 	}
 	var err error
 	d.sink, err = newSink(d.config())

@@ -48,14 +48,19 @@ func TestSuite(t *testing.T) {
 		file, err := os.Create(filepath.Join(t.TempDir(), "received"))
 		must(t, err)
 		var down atomic.Bool
-		var seen sync.Map
+		// A request that the sink has given up may be handled at the same time as its repeat.
+		var mutex sync.Mutex
+		seen := map[string]bool{}
 		mux := http.NewServeMux()
 		mux.HandleFunc("POST /", func(w http.ResponseWriter, r *http.Request) {
 			body, err := io.ReadAll(r.Body)
 			if err != nil || down.Load() {
 				panic(http.ErrAbortHandler)
 			}
-			if _, repeat := seen.LoadOrStore(r.Header.Get("webhook-id"), true); !repeat {
+			mutex.Lock()
+			defer mutex.Unlock()
+			if id := r.Header.Get("webhook-id"); !seen[id] {
+				seen[id] = true
 				_, err = file.Write(body)
 			}
 			if err = errors.Join(err, verify(secret, body, r.Header)); err != nil || len(body) > 1<<20 {
@@ -68,7 +73,9 @@ func TestSuite(t *testing.T) {
 		return sinktest.Destination{
 			Config: sinks.Config{URL: server.URL, Options: map[string]string{"secret": secret}},
 			Events: func(yield func([]byte) bool) {
+				mutex.Lock()
 				text, err := os.ReadFile(file.Name())
+				mutex.Unlock()
 				must(t, err)
 				bytes.Lines(text)(yield)
 			},
