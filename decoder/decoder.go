@@ -121,9 +121,6 @@ func (d *Decoder) route(record *wal.Record) (status.Route, error) {
 	}
 	switch record.Manager {
 	case wal.ManagerHeap, wal.ManagerHeap2:
-		if record.HeapOp() != wal.HeapNone {
-			d.lastXID = record.XID
-		}
 		return d.routeHeap(record)
 	case wal.ManagerXact:
 		return d.routeXact(record)

@@ -14,11 +14,11 @@ import (
 
 func (d *Decoder) routeHeap(record *wal.Record) (status.Route, error) {
 	op := record.HeapOp()
-	switch op {
-	case wal.HeapTruncate:
-		return d.routeTruncate(record)
-	case wal.HeapNone:
+	if op == wal.HeapNone {
 		return d.routePages(record)
+	}
+	if d.lastXID = record.XID; op == wal.HeapTruncate {
+		return d.routeTruncate(record)
 	}
 	change := &d.change
 	if err := record.ParseRowChange(op, change); err != nil {

@@ -28,8 +28,17 @@ type cursor struct {
 	after   pg.LSN
 	current indexEntry
 	// offset is how much of that block has been returned.
-	offset           int
-	records, spilled seat
+	offset  int
+	records seat
+	// Spilled blocks take these seats in turn. The present one is in spilled[turn], and those of ahead follow it.
+	spilled [feed.Lookahead + 1]seat
+	turn    int
+	ahead   []chan loaded
+}
+
+type loaded struct {
+	block []byte
+	err   error
 }
 
 // seat is where a cursor keeps one block: in a buffer of its own, or in the store's memory.
@@ -86,7 +95,25 @@ func (c *cursor) Next() (feed.Run, error) {
 	return run, nil
 }
 
-func (c *cursor) Spilled(id feed.BlockID) ([]byte, error) { return c.load(&c.spilled, id, &c.current) }
+// Spilled reads ahead once a block is not in the cache, so that a large transaction is unpacked beside its delivery.
+func (c *cursor) Spilled(id feed.BlockID, next []feed.BlockID) ([]byte, error) {
+	var got loaded
+	if len(c.ahead) == 0 {
+		got.block, got.err = c.load(&c.spilled[c.turn], id, &c.current)
+	} else {
+		got, c.ahead, c.turn = <-c.ahead[0], c.ahead[1:], (c.turn+1)%len(c.spilled)
+	}
+	for cached := c.spilled[c.turn].in != 0; !cached && got.err == nil && len(c.ahead) < len(next); {
+		done, entry, id := make(chan loaded, 1), c.current, next[len(c.ahead)]
+		c.ahead = append(c.ahead, done)
+		at := &c.spilled[(c.turn+len(c.ahead))%len(c.spilled)]
+		go func() {
+			block, err := c.load(at, id, &entry)
+			done <- loaded{block, err}
+		}()
+	}
+	return got.block, got.err
+}
 
 // load returns a block that belongs to an entry. It takes the place of the last in that seat.
 func (c *cursor) load(at *seat, id feed.BlockID, entry *indexEntry) (_ []byte, err error) {

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/walfeed/walfeed/internal/feed"
 	"github.com/walfeed/walfeed/internal/pg"
 )
 
@@ -131,6 +133,40 @@ func TestMemoryAndDiskReadsAreCountedApart(t *testing.T) {
 	p.Publish(p.lsn)
 	wantReads(p.lsn-step, 1, 0)
 	wantReads(p.lsn, 0, 0)
+}
+
+func TestLargeTransactionIsReadAhead(t *testing.T) {
+	const blocks, oversized = 12, 7
+	p := produce(open(t, "data", Options{files: vfs.NewMem()}), 1)
+	large := p.begin()
+	for i := range blocks {
+		if i == oversized {
+			p.spill(large, 2*feed.BlockSize)
+		} else {
+			p.spill(large, feed.BlockSize)
+		}
+	}
+	p.commit(large, 10)
+	p.checkpoint(t)
+
+	source := &cursor{store: p.Store, after: origin}
+	reader := feed.NewReader(source, origin, pg.MaxLSN)
+	_, err := reader.Next(false) // the begin
+	check(t, err)
+	for i, want := range [blocks]int{3, 3, 3, 3, 2, 1, 0, 3, 3, 2, 1, 0} {
+		events, err := reader.Next(false)
+		check(t, err)
+		if len(source.ahead) != want || !bytes.Equal(events[0].Message.Content, large.changes[i]) {
+			t.Fatalf("block %d is wrong, or has %d read ahead of it, want %d", i, len(source.ahead), want)
+		}
+	}
+
+	// Damage that is met early is reported in its place.
+	check(t, p.db.Delete(numberKey(prefixBlock, large.blocks[2]), nil))
+	v := verifier{model: p.committed, after: origin}
+	if err := v.drain(p.Read(origin, pg.MaxLSN)); !errors.Is(err, ErrDamaged) || len(v.changes) != blocks+1-2 {
+		t.Errorf("reading gives %v, with %d changes to go", err, len(v.changes))
+	}
 }
 
 func TestBlockAtFindsATime(t *testing.T) {

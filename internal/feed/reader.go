@@ -16,8 +16,8 @@ type Blocks interface {
 	// Next returns the next whole transactions, which may begin before the reader's start. At the end of the
 	// feed it returns no records, and does not wait.
 	Next() (Run, error)
-	// Spilled returns a block that a transaction refers to.
-	Spilled(BlockID) ([]byte, error)
+	// Spilled returns a block that a transaction refers to. Those in next will be asked for after it, in that order.
+	Spilled(id BlockID, next []BlockID) ([]byte, error)
 }
 
 // Run is a stretch of one block.
@@ -33,6 +33,8 @@ const (
 	batchEvents = 1024
 	// keptShapes bounds the shapes that a reader keeps parsed from one block to the next.
 	keptShapes = 4096
+	// Lookahead is how many spilled blocks a reader names before it needs them.
+	Lookahead = 3
 )
 
 var errRecord = errors.New("a record is malformed")
@@ -51,6 +53,7 @@ type Reader struct {
 	skipping   bool
 	commit     Commit
 	restated   [][]byte
+	upcoming   [Lookahead]BlockID
 
 	shapes map[ShapeID]*parsedShape
 	last   *parsedShape
@@ -276,7 +279,7 @@ func (r *Reader) readSchemaChange(in *wire.Reader) error {
 }
 
 func (r *Reader) enterSpilled(id BlockID, size int) error {
-	block, err := r.blocks.Spilled(id)
+	block, err := r.blocks.Spilled(id, r.nextSpilled())
 	if err != nil {
 		return err
 	}
@@ -285,4 +288,17 @@ func (r *Reader) enterSpilled(id BlockID, size int) error {
 	}
 	r.spilled = block[:size]
 	return nil
+}
+
+// nextSpilled lists the blocks that the next records refer to. It stops at an oversized one, which is not worth its memory yet.
+func (r *Reader) nextSpilled() []BlockID {
+	next := r.upcoming[:0]
+	for in := wire.NewReader(r.records); len(next) < Lookahead && Kind(in.U8()) == kindSpilled && in.U32() == spilledSize; {
+		id, size := BlockID(in.U64()), in.U32()
+		if in.Err() != nil || size > BlockSize+BlockSlack {
+			break
+		}
+		next = append(next, id)
+	}
+	return next
 }

@@ -51,6 +51,7 @@ const (
 const (
 	frameSize     = 5
 	rowHeaderSize = frameSize + 20
+	spilledSize   = 12
 
 	// BlockSize is the size at which a block is closed. It fits the second-level cache.
 	BlockSize = 256 << 10
@@ -127,7 +128,7 @@ func AppendCommit(dst []byte) []byte { return appendFrame(dst, kindCommit, 0) }
 
 // AppendSpilled appends a reference to the first size bytes of a spilled block.
 func AppendSpilled(dst []byte, block BlockID, size int) []byte {
-	return le.AppendUint32(le.AppendUint64(appendFrame(dst, kindSpilled, 12), uint64(block)), uint32(size))
+	return le.AppendUint32(le.AppendUint64(appendFrame(dst, kindSpilled, spilledSize), uint64(block)), uint32(size))
 }
 
 // StartRow leaves room for a row's header. Append its old, new and unchanged parts, then call FinishRow.

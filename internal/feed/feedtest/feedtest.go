@@ -79,7 +79,7 @@ func (c *cursor) Next() (run feed.Run, _ error) {
 	return run, nil
 }
 
-func (c *cursor) Spilled(id feed.BlockID) ([]byte, error) {
+func (c *cursor) Spilled(id feed.BlockID, _ []feed.BlockID) ([]byte, error) {
 	if uint64(id) >= uint64(len(c.store.spilled)) || c.store.spilled[id] == nil {
 		return nil, fmt.Errorf("there is no block %d", id)
 	}
