@@ -3,7 +3,6 @@ package wal
 import (
 	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 
 	"github.com/walfeed/walfeed/internal/pg"
 )
@@ -31,10 +30,7 @@ const (
 	largestCopied = 512 << 10
 )
 
-var (
-	le         = binary.LittleEndian
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-)
+var le = binary.LittleEndian
 
 // Position is a point between two records.
 type Position struct {
@@ -196,7 +192,7 @@ func (r *Reader) readPageHeader() error {
 
 func (r *Reader) finish(whole []byte, into *Batch) {
 	header, body := whole[:recordHeader], whole[recordHeader:len(whole):len(whole)]
-	if sum := crc32.Update(crc32.Update(0, castagnoli, body), castagnoli, header[:20]); sum != le.Uint32(header[20:]) {
+	if checksum(whole) != le.Uint32(header[checksumAt:]) {
 		r.err = corrupt(r.start, "a record has a bad CRC")
 		return
 	}
