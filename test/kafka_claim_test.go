@@ -13,11 +13,18 @@ import (
 )
 
 func TestKafkaClaimOutlivesAWalfeedThatNeverCommitted(t *testing.T) {
+	t.Parallel()
+	for _, start := range []string{"snapshot", "oldest"} {
+		t.Run(start, func(t *testing.T) { testClaimWithoutACommit(t, start) })
+	}
+}
+
+func testClaimWithoutACommit(t *testing.T, start string) {
 	const fenced = "another walfeed has taken over"
 	s, db := ownServer(t)
 	s.Exec(t, db, "create table orders (id serial primary key)", "insert into orders default values")
 	cluster := kafkatest.Start(t)
-	toKafka := []string{"--sink", cluster.URL("shop?partitions=3"), "--start", "snapshot"}
+	toKafka := []string{"--sink", cluster.URL("shop?partitions=3"), "--start", start}
 	first, spare := rig.New(t, s, db, toKafka...).Init(), rig.New(t, s, db, toKafka...).Init()
 
 	refusal := cluster.Fault(kfake.Fault{
@@ -45,7 +52,9 @@ func TestKafkaClaimOutlivesAWalfeedThatNeverCommitted(t *testing.T) {
 		})
 	}
 	delivers("2")
-	first.Start("--until-lsn", rig.Mark(t, s, db).String()).Fails(1, fenced)
+	for range 2 {
+		first.Start("--until-lsn", rig.Mark(t, s, db).String()).Fails(1, fenced)
+	}
 	delivers("3")
 	successor.Terminate()
 	if log := successor.Log(); strings.Contains(log, fenced) {

@@ -86,7 +86,7 @@ func Command(store *storage.Store, epoch string, request control.Request) (strin
 	switch request.Verb {
 	case control.VerbRemove:
 		store.Release(l.name)
-		return fmt.Sprintf("The position of %s is forgotten.", l.name), l.remove()
+		return fmt.Sprintf("The position of %s is forgotten.", l.name), l.remove(l.claimKey())
 	case control.VerbSeek:
 		done, err = l.seek(request)
 	case control.VerbSkip:

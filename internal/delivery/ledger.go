@@ -273,10 +273,14 @@ func (l *ledger) has(oid pg.OID) bool {
 	return found
 }
 
-func (l *ledger) remove() error {
-	records := map[string][]byte{sinkPrefix + l.name: nil, l.claimKey(): nil}
+// remove deletes the account and the table states, and any further records.
+func (l *ledger) remove(further ...string) error {
+	records := map[string][]byte{sinkPrefix + l.name: nil}
 	for oid := range l.tables {
 		records[fmt.Sprint(l.tablePrefix(), oid)] = nil
+	}
+	for _, key := range further {
+		records[key] = nil
 	}
 	return l.store.PutRecords(records, storage.Durable)
 }
