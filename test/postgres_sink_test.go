@@ -320,8 +320,6 @@ func TestPostgresSinkFollowsMigrations(t *testing.T) {
 	s.Exec(t, db, appSchema)
 	created, restored, late := newMirror(t, s, s), newMirror(t, s, s), newMirror(t, s, s)
 	restored.restoreSchema()
-	// The feed does not say that these are dropped.
-	s.Exec(t, restored.targetDB, `alter table users alter active drop default, alter role drop default`)
 	late.CatchUp()
 	running := map[*mirror]*rig.Process{created: created.Serve(), restored: restored.Serve()}
 	for _, migration := range append([]string{"select"}, appMigrations...) {
