@@ -110,6 +110,18 @@ func TestSlotOfAnotherDataFolder(t *testing.T) {
 	}
 }
 
+func TestSlotThatIsStreamedFrom(t *testing.T) {
+	s, db := ownServer(t)
+	f := rig.New(t, s, db)
+	s.Exec(t, db, "select pg_create_physical_replication_slot('"+f.Slot+"', true)")
+	receiver, err := pgtest.Spawn(s.Command("pg_receivewal", "--directory", t.TempDir(), "--slot", f.Slot))
+	must(t, err)
+	t.Cleanup(receiver.Kill)
+	s.WaitUntil(t, db, "select active from pg_replication_slots")
+	f.Spawn("init", "--adopt-slot").Fails(1, "standby")
+	f.Spawn("drop", "--yes").Fails(1, "standby")
+}
+
 func TestDropWithAndWithoutTheFolder(t *testing.T) {
 	s, db := ownServer(t)
 	kept, gone := rig.New(t, s, db).Init(), rig.New(t, s, db).Init()

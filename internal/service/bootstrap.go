@@ -129,7 +129,7 @@ func mayTake(cfg *config.Config, slot source.Slot) error {
 
 // unusable says why a slot cannot be taken over.
 func unusable(name string, slot source.Slot) error {
-	if !slot.Physical || slot.Active || slot.HoldsXmin {
+	if !slot.Physical || slot.Streamed || slot.HoldsXmin {
 		return source.Refusal("the slot %s already exists, and belongs to a logical consumer or a standby: choose another --slot", name)
 	}
 	return nil

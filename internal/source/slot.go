@@ -13,7 +13,9 @@ import (
 
 // Slot is the state of a replication slot.
 type Slot struct {
-	Exists, Physical, Active bool
+	Exists, Physical bool
+	// Streamed says that a client streams from it. The server also shows it as active for the moment in which it is advanced.
+	Streamed bool
 	// Lost says that the server has given up the WAL that it held.
 	Lost bool
 	// HoldsXmin says that it keeps vacuum from removing rows.
@@ -24,8 +26,8 @@ type Slot struct {
 
 // Slot reads a slot's state.
 func (s *Session) Slot(ctx context.Context, name string) (Slot, error) {
-	row, err := s.row(ctx, `select slot_type, active, wal_status, coalesce(xmin, catalog_xmin), restart_lsn
-		from pg_replication_slots where slot_name::text = `+quoteText(name))
+	row, err := s.row(ctx, `select slot_type, case when active then active_pid in (select pid from pg_stat_replication) end,
+		wal_status, coalesce(xmin, catalog_xmin), restart_lsn from pg_replication_slots where slot_name::text = `+quoteText(name))
 	if errors.Is(err, errNoRow) {
 		return Slot{}, nil
 	} else if err != nil {
