@@ -86,7 +86,9 @@ func (f *follower) use(ctx context.Context, l *link, announce bool) error {
 		return err
 	}
 	if ctx.Err() != nil {
-		if err := f.advanceSlot(lasting, l.session); err != nil {
+		last, cancel := linger.After(ctx, stopGrace) // the checkpoint may have used up the first grace
+		defer cancel()
+		if err := f.advanceSlot(last, l.session); err != nil {
 			f.log.Warn().Msgf("the slot is left a little behind: %v", err)
 		}
 	}
