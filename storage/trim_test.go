@@ -29,6 +29,14 @@ func awaitSize(t *testing.T, dir string, limit int64) {
 	eventually(t, "the space is back", func() bool { return folderSize(dir) <= limit })
 }
 
+// awaitCompaction follows a checkpoint. The queue has one place, so the second empty request gets in only when the
+// worker has finished the checkpoint's.
+func (p *producer) awaitCompaction() {
+	for range 2 {
+		p.writer.toCompact <- nil
+	}
+}
+
 func TestHoldsLimitTrimming(t *testing.T) {
 	p := produce(open(t, "data", Options{Retain: 1 << 20, files: vfs.NewMem()}), 1)
 	const block = 16 * step
@@ -126,17 +134,20 @@ func TestTrimmingLeavesTheMiddleAlone(t *testing.T) {
 		p.spill(aborted, 100)
 		p.abort(aborted)
 		p.checkpoint(t)
+		p.awaitCompaction()
 	}
 	for !p.Trimmed() {
 		grow(128)
 	}
+	// The first trimming also claims back the aborts so far, of which each stripe has one.
+	before := p.db.Metrics().Total().TableBytesCompacted
 	for range rounds {
 		for start := p.Start(); p.Start() == start; {
 			grow(32)
 		}
 		eventually(t, "the space is back", func() bool { return p.db.Metrics().Table.Local.LiveSize < retain })
 	}
-	if rewritten := p.db.Metrics().Total().TableBytesCompacted; rewritten > rounds*retain/4 {
-		t.Errorf("%d trimmings of a feed of %d bytes have written %d bytes again", rounds+1, retain, rewritten)
+	if rewritten := p.db.Metrics().Total().TableBytesCompacted - before; rewritten > rounds*retain/4 {
+		t.Errorf("%d trimmings of a feed of %d bytes have written %d bytes again", rounds, retain, rewritten)
 	}
 }
