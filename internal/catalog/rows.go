@@ -142,7 +142,8 @@ func parseClass(f *fields) row {
 func (c *class) key() key     { return classKey(c.oid) }
 func (c *class) subject() key { return c.key() }
 func (c *class) links() [3]link {
-	if c.file == 0 {
+	// A temporary table's file is never in the WAL, and may have the number of another table's.
+	if c.file == 0 || c.persistence == temporary {
 		return [3]link{memberOf(c.namespace, c.oid)}
 	}
 	return [3]link{memberOf(c.namespace, c.oid), {linkFile, c.tablespace, c.file}}
