@@ -80,7 +80,7 @@ func (w *rowWriter) split(r *catalog.Relation, logged []byte) (int, error) {
 	return stored, err
 }
 
-// appendOld writes a logged key or row. A key has NULL in every other column, and none in its own.
+// appendOld writes a logged key or row. A key has NULL in every other column, and may in its own if a NOT NULL is NOT VALID.
 // The server has already brought out-of-line values inline.
 func (w *rowWriter) appendOld(dst []byte, r *catalog.Relation, change *wal.RowChange) ([]byte, error) {
 	stored, err := w.split(r, change.Old)
@@ -97,7 +97,7 @@ func (w *rowWriter) appendOld(dst []byte, r *catalog.Relation, change *wal.RowCh
 			}
 			w.old = append(w.old, span{from + len(column.Key), len(dst)})
 			continue
-		case change.OldIsWhole:
+		case change.OldIsWhole || column.InKey:
 			dst = appendAbsent(dst, column, stored)
 		}
 		w.old = append(w.old, span{})

@@ -67,6 +67,8 @@ type Column struct {
 	Type    *pgtext.Type
 	Codec   *pgtext.Codec
 	Varlena bool
+	// InKey says that it is part of the key that updates and deletes log.
+	InKey bool
 	// Missing is its value, as JSON, in rows that are older than the column.
 	Missing []byte
 }
@@ -227,6 +229,7 @@ func (v *view) plan(r *Relation, c *class) error {
 			continue
 		}
 		column := Column{Index: i, Type: s.printable(a.typ), Varlena: a.layout.Len == heap.Varlena}
+		column.InKey = r.Table.Identity == sinks.IdentityKey && slices.Contains(r.Table.Key, a.name)
 		column.Key = jsontext.Pad(append(jsontext.AppendString([]byte{','}, []byte(a.name)), ':'))
 		column.Codec, column.Missing = pgtext.Compile(column.Type), s.missing(a)
 		r.Columns = append(r.Columns, column)

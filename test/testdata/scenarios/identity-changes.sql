@@ -25,3 +25,12 @@ alter table seat alter ticket type text;
 delete from seat where tier = 7;
 alter table seat replica identity nothing;
 insert into seat values ('only inserts now', 10, 10, 'ten');
+\since 18
+-- A NOT NULL that is NOT VALID is enough for an identity's index, so a key can hold a null.
+create table berth (deck int, place int not null, guest text);
+insert into berth values (null, 1, 'a'), (1, 1, 'b'), (null, 2, 'c');
+alter table berth add not null deck not valid;
+create unique index berth_key on berth (deck, place);
+alter table berth replica identity using index berth_key;
+delete from berth where guest = 'a';
+update berth set deck = 2 where guest = 'c';
