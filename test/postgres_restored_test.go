@@ -61,3 +61,18 @@ func TestPostgresSinkReusesTheNameOfAPartitionedTable(t *testing.T) {
 		m.follow("drop table g_branch; create table g_branch partition of g default; insert into g values (2)")
 	})
 }
+
+func TestPostgresSinkKeepsFormerHeirsApart(t *testing.T) {
+	m := restoredMirror(t, pgtest.Newest(), `create table parent (id int primary key, v numeric, w text);
+		insert into parent values (1, 1.5, 'parent');
+		do $$ declare name text; begin foreach name in array '{a,b,c,heir}'::text[] loop
+			execute format('create table %s (primary key (id)) inherits (parent); insert into %1$s values (2, 2.5, %1$L)', name);
+		end loop; end $$`)
+	m.follow("alter table a no inherit parent; alter table a drop w")
+	m.follow("alter table b no inherit parent; alter table parent alter v type numeric(5, 0)")
+	m.follow("alter table c no inherit parent; alter table parent rename w to x; alter table parent add y int default 4")
+	m.follow("alter table parent alter x type int using length(x)")
+	if heirs := m.target.Value(t, m.targetDB, "select string_agg(inhrelid::regclass::text, ' ') from pg_inherits"); heirs != "heir" {
+		t.Errorf("the target's heirs are %q", heirs)
+	}
+}

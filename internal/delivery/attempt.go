@@ -21,9 +21,12 @@ const (
 	grace = 2 * time.Second
 )
 
-// partitioner is a sink that makes partitions, whose bounds are not in the feed.
-type partitioner interface {
+// mirror is a sink that keeps real tables, and so needs what the feed does not say of them.
+type mirror interface {
 	AskBounds(func(context.Context, pg.OID) (string, error))
+	AskParents(func(context.Context) (map[pg.OID][]pg.OID, error))
+	// DropAllBut drops, with the next commit, the tables that stand for none of these, and returns their names.
+	DropAllBut(context.Context, map[pg.OID]*sinks.Table) ([]sinks.Name, error)
 }
 
 // attempt is one connection to a sink, from Open to Close.
@@ -71,8 +74,9 @@ func (a *attempt) run(ctx context.Context) (err error) {
 		return sinks.Halt(err)
 	}
 	defer func() { _ = a.sink.Close() }() // all that counts has been committed
-	if sink, is := a.sink.(partitioner); is {
+	if sink, is := a.sink.(mirror); is {
 		sink.AskBounds(func(ctx context.Context, oid pg.OID) (string, error) { return a.Source.Bounds(ctx, a.writing, oid) })
+		sink.AskParents(func(ctx context.Context) (map[pg.OID][]pg.OID, error) { return a.Source.Parents(ctx, a.writing) })
 	}
 	if sink, is := a.sink.(claimant); is {
 		if err := a.ledger.ensureClaim(); err != nil {

@@ -103,8 +103,9 @@ func newWorld(t *testing.T, transactions int) *world {
 	return w
 }
 
-func (w *world) Tables(context.Context, pg.LSN) ([]*sinks.Table, pg.LSN, error) {
-	return []*sinks.Table{table(20000, "t")}, w.end, nil
+func (w *world) Tables(context.Context, pg.LSN) (followed, all []*sinks.Table, at pg.LSN, err error) {
+	all = []*sinks.Table{table(20000, "t")}
+	return all, all, w.end, nil
 }
 
 var errNoServer = sinks.Halt(errors.New("a copy was asked for"))
@@ -114,6 +115,10 @@ func (w *world) Copy(context.Context, pg.LSN, []pg.OID) (*tablecopy.Run, error) 
 }
 
 func (w *world) Bounds(context.Context, pg.LSN, pg.OID) (string, error) { return "", errNoServer }
+
+func (w *world) Parents(context.Context, pg.LSN) (map[pg.OID][]pg.OID, error) {
+	return nil, errNoServer
+}
 
 func (w *world) Visible(context.Context) (pg.LSN, error) { return w.end, nil }
 func (w *world) Flushed(context.Context) (pg.LSN, error) { return w.end, nil }

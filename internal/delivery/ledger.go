@@ -288,7 +288,14 @@ func (l *ledger) remove(further ...string) error {
 // enterEpoch moves a sink of an earlier epoch to the start of the present one.
 func (l *ledger) enterEpoch(epoch string) {
 	if l.exists && l.Epoch != epoch {
+		had := maps.Clone(l.tables)
 		l.forgetTables()
+		for oid, state := range had {
+			if l.Copies { // the new copy needs to know what the destination has
+				state.Owed, state.Cut = true, nil
+				l.set(oid, state)
+			}
+		}
 		l.account = account{Position: l.Position, Copies: l.Copies, StartOver: l.Copies, MoveTo: l.store.Start()}
 	}
 	l.Epoch = epoch

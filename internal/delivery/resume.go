@@ -95,16 +95,25 @@ func (a *attempt) startOver(ctx context.Context) (pg.LSN, error) {
 		if err != nil {
 			return 0, err
 		}
-		all, listed, err := a.Source.Tables(ctx, at)
+		followed, all, listed, err := a.Source.Tables(ctx, at)
 		if err != nil {
 			return 0, err
 		}
 		if errors.Is(a.hold(at), storage.ErrTrimmed) {
 			continue
 		}
+		kept, err := a.settleGap(ctx, all, at)
+		if err != nil {
+			return 0, err
+		}
 		l.forgetTables()
 		l.Copies, l.Requests, l.Listed = true, nil, listed
-		a.reconcile(all, true)
+		for _, t := range kept {
+			state := stateOf(t)
+			state.Known, state.Owed = true, true
+			l.set(t.OID, state)
+		}
+		a.reconcile(followed, true)
 		return at, nil
 	}
 }
@@ -169,7 +178,7 @@ func (a *attempt) takeSettings() {
 // list finds the tables with which to reconcile, and makes the reader stop at the point that they are as of.
 func (a *attempt) list(ctx context.Context, after pg.LSN) (err error) {
 	l := a.ledger
-	if a.listed, a.listedAt, err = a.Source.Tables(ctx, max(after, min(max(l.Replay, l.Listed), a.goal.Until))); err != nil {
+	if a.listed, _, a.listedAt, err = a.Source.Tables(ctx, max(after, min(max(l.Replay, l.Listed), a.goal.Until))); err != nil {
 		return err
 	}
 	a.reader.SetUntil(min(a.listedAt, a.goal.Until))

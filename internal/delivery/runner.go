@@ -30,14 +30,16 @@ import (
 
 // Source is the decoder and the server behind the feed. Its methods wait while the server is away.
 type Source interface {
-	// Tables waits until the WAL is decoded up to lsn, and returns the followed tables and the point that they are as of.
-	Tables(ctx context.Context, lsn pg.LSN) ([]*sinks.Table, pg.LSN, error)
+	// Tables waits until the WAL is decoded up to lsn, and returns the tables and the point that they are as of.
+	Tables(ctx context.Context, lsn pg.LSN) (followed, all []*sinks.Table, at pg.LSN, err error)
 	// Visible returns a point in the feed up to which every snapshot from now on sees every commit.
 	Visible(ctx context.Context) (pg.LSN, error)
 	// Copy copies tables under snapshots that, with the feed after lsn, leave nothing out. It may fail with [ErrFeedFull].
 	Copy(ctx context.Context, lsn pg.LSN, oids []pg.OID) (*tablecopy.Run, error)
 	// Bounds returns a partition's bounds as they are at some point from lsn on, or "" if it is then no partition.
 	Bounds(ctx context.Context, lsn pg.LSN, oid pg.OID) (string, error)
+	// Parents returns the tables that each table inherits from, partitions aside, at some point from lsn on.
+	Parents(ctx context.Context, lsn pg.LSN) (map[pg.OID][]pg.OID, error)
 	// Flushed returns the server's flush position, and Flush returns once that is at or past lsn.
 	Flushed(ctx context.Context) (pg.LSN, error)
 	Flush(ctx context.Context, lsn pg.LSN) error

@@ -112,12 +112,11 @@ func (f *follower) await(ctx context.Context, lsn pg.LSN) error {
 }
 
 // Tables implements [delivery.Source].
-func (f *follower) Tables(ctx context.Context, lsn pg.LSN) ([]*sinks.Table, pg.LSN, error) {
+func (f *follower) Tables(ctx context.Context, lsn pg.LSN) (followed, all []*sinks.Table, at pg.LSN, err error) {
 	if err := f.await(ctx, lsn); err != nil {
-		return nil, 0, err
+		return nil, nil, 0, err
 	}
-	followed, _, at, err := f.tables()
-	return followed, at, err
+	return f.tables()
 }
 
 func (f *follower) tables() (followed, all []*sinks.Table, at pg.LSN, err error) {
@@ -191,4 +190,26 @@ func (f *follower) Bounds(ctx context.Context, lsn pg.LSN, oid pg.OID) (bounds s
 		return err
 	})
 	return bounds, err
+}
+
+// Parents implements [delivery.Source].
+func (f *follower) Parents(ctx context.Context, lsn pg.LSN) (map[pg.OID][]pg.OID, error) {
+	if _, _, err := f.awaitVisibleUnless(ctx, lsn, func() bool { return true }); err != nil {
+		return nil, err
+	}
+	parents := map[pg.OID][]pg.OID{}
+	return parents, f.withSession(ctx, func(ctx context.Context, session *source.Session) error {
+		results, err := session.Query(ctx, "select inhrelid, inhparent from pg_inherits join pg_class on oid = inhparent where relkind = 'r'")
+		if err != nil {
+			return err
+		}
+		for _, row := range results[0] {
+			var child, parent pg.OID
+			if _, err := fmt.Sscan(row[0]+" "+row[1], &child, &parent); err != nil {
+				return err
+			}
+			parents[child] = append(parents[child], parent)
+		}
+		return nil
+	})
 }

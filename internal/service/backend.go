@@ -34,7 +34,7 @@ func (b backend) Epoch() string {
 }
 
 func (b backend) Tables(ctx context.Context) ([]*sinks.Table, error) {
-	followed, _, err := b.follower.Tables(ctx, 0)
+	followed, _, _, err := b.follower.Tables(ctx, 0)
 	return followed, err
 }
 

@@ -19,6 +19,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/walfeed/walfeed/sinks"
 )
@@ -28,6 +30,8 @@ type sink struct {
 	db *session
 	// askBounds returns a partition's present bounds in the source, or "" if it no longer is one. It may be nil.
 	askBounds func(context.Context, sinks.OID) (string, error)
+	// askParents returns the tables that each of the source's tables now inherits from. It may be nil.
+	askParents func(context.Context) (map[sinks.OID][]sinks.OID, error)
 
 	// position is the last one stored, and boundary the end of the last transaction written since.
 	position sinks.Position
@@ -201,6 +205,27 @@ func (s *sink) SetSequences(ctx context.Context, sequences []sinks.Sequence) (la
 
 // AskBounds gives the sink a way to the one thing that it needs of a partition and that the feed lacks.
 func (s *sink) AskBounds(ask func(context.Context, sinks.OID) (string, error)) { s.askBounds = ask }
+
+// AskParents does the same for inheritance.
+func (s *sink) AskParents(ask func(context.Context) (map[sinks.OID][]sinks.OID, error)) {
+	s.askParents = ask
+}
+
+// DropAllBut makes up for the drops in a part of the feed that the sink leaves out. It returns the tables' names.
+func (s *sink) DropAllBut(ctx context.Context, present map[sinks.OID]*sinks.Table) (dropped []sinks.Name, err error) {
+	for _, oid := range slices.Sorted(maps.Keys(s.tables)) {
+		if present[oid] != nil {
+			continue
+		}
+		record := s.tables[oid]
+		m := s.newMigration(ctx, "dropping "+label(record.Name)+", which the source no longer has")
+		if m.dropTable(record.Shape); m.err != nil {
+			return nil, classify(m.err)
+		}
+		dropped = append(dropped, record.Name)
+	}
+	return dropped, nil
+}
 
 func (s *sink) Close() error {
 	if s.db == nil {

@@ -44,8 +44,8 @@ func (m *migration) follow(e *sinks.Event) {
 	switch {
 	case change.Recopied && change.Action == sinks.ActionAlter:
 		// The rows here may not fit the new shape, and the copy brings both. Until then readers keep them, except in
-		// a partition, whose rows might not survive the change that a sibling's copy makes to the root.
-		if len(rel.Ancestors) > 0 {
+		// a partition, a parent or a child, whose rows might not survive the change that another's copy makes to them all.
+		if m.sharesColumns(rel) {
 			m.empty(rel)
 		}
 		record.AwaitsCopy = true
@@ -67,6 +67,9 @@ func (m *migration) follow(e *sinks.Event) {
 		record.Name, rel.name = name, name
 	}
 	rel = m.followPartitioning(record.Shape, e.Table, rel)
+	if !sameShape(record.Shape, e.Table) {
+		rel = m.followInheritance(rel)
+	}
 	m.alterColumns(e, record, rel, copying || change.Rewritten)
 	m.attach(e.Table, rel)
 	record.Shape, record.AwaitsCopy = withoutFill(e.Table), false
