@@ -86,7 +86,8 @@ func (a *attempt) run(ctx context.Context) (err error) {
 	}
 
 	a.stopping, a.gate = ctx.Done(), newGate(a.Tables, a.config.Tables)
-	a.gate.ledger, a.projector = a.ledger, projector{exclude: a.config.ExcludeColumns, int8AsString: a.config.Int8AsString}
+	a.gate.ledger, a.gate.exclude = a.ledger, a.config.ExcludeColumns
+	a.projector = projector{exclude: a.config.ExcludeColumns, int8AsString: a.config.Int8AsString}
 	if err := a.start(ctx); err != nil {
 		return err
 	}

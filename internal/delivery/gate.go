@@ -15,6 +15,8 @@ type gate struct {
 	cut *Cut
 	// ledger is nil for a reader that gets no copies.
 	ledger *ledger
+	// exclude is what the sink's projector will leave out.
+	exclude tables.Columns
 
 	// begin is withheld until something of its transaction passes.
 	begin   sinks.Event
@@ -38,7 +40,7 @@ func (g *gate) matches(t *sinks.Table) bool {
 
 // pass returns the events that go on, valid until the next call.
 func (g *gate) pass(events []sinks.Event) []sinks.Event {
-	if len(g.filters) == 0 && g.cut == nil && !g.waiting && (g.ledger == nil || !g.ledger.Copies && len(g.ledger.tables) == 0) {
+	if len(g.filters) == 0 && g.cut == nil && g.exclude.IsEmpty() && !g.waiting && (g.ledger == nil || !g.ledger.Copies && len(g.ledger.tables) == 0) {
 		return events
 	}
 	g.passed = g.passed[:0]
@@ -68,6 +70,7 @@ func (g *gate) admits(e *sinks.Event) bool {
 		return false
 	case e.Op == sinks.OpSchema:
 		was, is := g.matches(e.Change.Previous), g.matches(e.Table)
+		e.Change.Rewritten = e.Change.Rewritten || is && g.reveals(e.Change.Previous, e.Table)
 		return (was || is) && (g.ledger == nil || g.ledger.admitsSchemaChange(e, was, is))
 	}
 	if g.matches(e.Table) {
@@ -75,6 +78,23 @@ func (g *gate) admits(e *sinks.Event) bool {
 	}
 	if g.ledger != nil {
 		g.ledger.missRow(e)
+	}
+	return false
+}
+
+// reveals reports whether a rename or a detach takes a column out of an exclusion, so that the sink lacks its values.
+func (g *gate) reveals(before, after *sinks.Table) bool {
+	if before == nil || g.ledger == nil {
+		return false
+	}
+	for _, exclusion := range append([]tables.Columns{g.exclude}, g.ledger.LeftOut...) {
+		for _, old := range before.Columns {
+			if exclusion.Excludes(before, old.Name) && slices.ContainsFunc(after.Columns, func(c sinks.Column) bool {
+				return c.Number == old.Number && !exclusion.Excludes(after, c.Name) && !g.exclude.Excludes(after, c.Name)
+			}) {
+				return true
+			}
+		}
 	}
 	return false
 }

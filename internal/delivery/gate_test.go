@@ -19,6 +19,7 @@ func ddl(action sinks.Action, t, previous *sinks.Table, rewritten bool) sinks.Ev
 func TestWhatASinkWithCopiesGets(t *testing.T) {
 	const oid, xid = 20000, 50
 	in, out := table(oid, "in_a"), table(oid, "out")
+	hidden := table(oid, "in_hidden")
 	held := &tableState{Known: true}
 	seen, unseen := &Cut{pg.Snapshot{Xmin: 60, Xmax: 60}, 200}, &Cut{pg.Snapshot{Xmin: 40, Xmax: 60, Running: []pg.XID{xid}}, 200}
 	for name, c := range map[string]struct {
@@ -36,6 +37,8 @@ func TestWhatASinkWithCopiesGets(t *testing.T) {
 		"a rewrite":                        {held, []sinks.Event{row(in), ddl(sinks.ActionAlter, in, in, true), row(in)}, "begin insert schema(recopied) commit", true},
 		"a rename into the filter":         {nil, []sinks.Event{row(out), ddl(sinks.ActionAlter, in, out, false), row(in)}, "", true},
 		"a rename out of the filter":       {held, []sinks.Event{ddl(sinks.ActionAlter, out, in, false), row(out)}, "begin schema commit", false},
+		"a rename that reveals a column":   {held, []sinks.Event{ddl(sinks.ActionAlter, in, hidden, false), row(in)}, "begin schema(recopied) commit", true},
+		"a rename that hides a column":     {held, []sinks.Event{ddl(sinks.ActionAlter, hidden, in, false)}, "begin schema commit", false},
 		"a drop before the first copy":     {&tableState{Owed: true}, []sinks.Event{ddl(sinks.ActionDrop, in, nil, false)}, "", false},
 		"a drop before another copy":       {&tableState{Known: true, Owed: true}, []sinks.Event{ddl(sinks.ActionDrop, in, nil, false)}, "begin schema commit", false},
 	} {
@@ -43,6 +46,8 @@ func TestWhatASinkWithCopiesGets(t *testing.T) {
 			filter, err := tables.Parse("in_*", "")
 			must(t, err)
 			g := newGate(filter)
+			g.exclude, err = tables.ParseColumns("in_hidden.id")
+			must(t, err)
 			g.ledger, err = loadLedger(newWorld(t, 0).store, sinkName)
 			must(t, err)
 			if g.ledger.Copies = true; c.before != nil {
