@@ -226,3 +226,28 @@ func TestTypeChangesThatOverlapOtherTransactions(t *testing.T) {
 		`insert a {"m":"sad","n":null}`, "alter a 2 [blue glad calm] true",
 	})
 }
+
+func TestUnrelatedDDLCostsAnOpenTypeChangeLittle(t *testing.T) {
+	const tables, rounds = 100, 50
+	s := startServer(t, pgtest.Newest())
+	s.Exec(t, db, "create type mood as enum ('sad'); create table log (n int); create table staging (n int)",
+		fmt.Sprintf("do $$ begin for n in 1..%d loop execute format('create table t%%s (m mood)', n); end loop; end $$", tables))
+	r := record(t, s)
+	slow, quick := querier(s.Connect(t, db)), querier(s.Connect(t, db))
+	must(slow("begin", "alter type mood add value 'glad'"))
+	for range rounds {
+		for _, ddl := range []string{"create temporary table scratch (m mood) on commit drop", "truncate staging"} {
+			must(slow("insert into log values (1)"))
+			must(quick(ddl))
+		}
+	}
+	must(slow("commit"))
+	r.stop()
+
+	restoring := testing.AllocsPerRun(1, func() { r.replay(t) })
+	decoding := testing.AllocsPerRun(1, func() { check(t, r.replay(t).decode(r.stream)) }) - restoring
+	// Describing a table anew takes dozens.
+	if each := decoding / (tables * rounds); each > 10 {
+		t.Errorf("a round takes %.0f allocations for each table that uses the type", each)
+	}
+}

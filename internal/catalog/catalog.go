@@ -76,7 +76,7 @@ type Catalog struct {
 	rows  map[key][]*version
 	links links
 	txns  map[pg.XID]*Txn
-	// generation counts the commits that changed rows.
+	// generation counts the commits that affected a user table.
 	generation  uint64
 	rewrittenAt pg.LSN
 

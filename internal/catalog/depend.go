@@ -8,32 +8,36 @@ import (
 
 // settle works out which relations the transaction's changes affect.
 func (t *Txn) settle() {
-	if t.generation != t.catalog.generation {
-		t.generation = t.catalog.generation
-		t.own.expire()
-		t.reconsiderShared()
-		t.touch()
-	}
-	if len(t.pending.list) == 0 {
+	overtaken := t.generation != t.catalog.generation
+	if !overtaken && len(t.pending.list) == 0 {
 		return
 	}
 	t.touch()
 	walk := dependents{catalog: t.catalog}
 	for _, subject := range t.pending.take() {
-		walk.visit(subject)
-		// The links have no fixed order, so only the subject's own place in the order is fixed.
-		if subject.kind == kindClass && len(walk.found) > 0 {
-			slices.Sort(walk.found[1:])
-		} else {
-			slices.Sort(walk.found)
+		for _, oid := range walk.of(subject) {
+			t.affect(oid)
 		}
-		for _, oid := range walk.found {
-			t.affected.add(oid)
-			t.unannounced.add(oid)
-			t.own.expireOne(oid)
-		}
-		walk.found = walk.found[:0]
 	}
+	if !overtaken {
+		return
+	}
+	t.generation = t.catalog.generation
+	t.own.expire()
+	// Only new users matter: the commit that changed a known one has had it reannounced.
+	for _, subject := range t.shared.list {
+		for _, oid := range walk.of(subject) {
+			if !t.affected.has(oid) {
+				t.affect(oid)
+			}
+		}
+	}
+}
+
+func (t *Txn) affect(oid pg.OID) {
+	t.affected.add(oid)
+	t.unannounced.add(oid)
+	t.own.expireOne(oid)
 }
 
 func (t *Txn) reconsiderShared() {
@@ -48,6 +52,19 @@ type dependents struct {
 	catalog *Catalog
 	seen    orderedSet[key]
 	found   []pg.OID
+}
+
+// of returns those that no earlier call has, valid until the next.
+func (d *dependents) of(subject key) []pg.OID {
+	d.found = d.found[:0]
+	d.visit(subject)
+	// The links have no fixed order, so only the subject's own place in the order is fixed.
+	if subject.kind == kindClass && len(d.found) > 0 {
+		slices.Sort(d.found[1:])
+	} else {
+		slices.Sort(d.found)
+	}
+	return d.found
 }
 
 func (d *dependents) visit(object key) {

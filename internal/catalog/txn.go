@@ -200,6 +200,10 @@ func (t *Txn) Commit(end pg.LSN) {
 	if t.announced(func(n *note) bool { return n.change.Rewritten }) {
 		c.rewrittenAt = end
 	}
+	// Temporary tables come and go all the time, and must not make other transactions look at their tables again.
+	if slices.ContainsFunc(t.affected.list, c.hasUserTableVersion) {
+		c.generation++
+	}
 	for _, entry := range t.log {
 		if entry.action != logRemoved {
 			continue
@@ -212,8 +216,11 @@ func (t *Txn) Commit(end pg.LSN) {
 			}
 		}
 	}
-	c.generation++
 	c.end(t)
+}
+
+func (c *Catalog) hasUserTableVersion(oid pg.OID) bool {
+	return slices.ContainsFunc(c.rows[classKey(oid)], func(v *version) bool { return v.row.(*class).isUserTable() })
 }
 
 // reannounce makes the transaction look again at those of the tables that it has affected too.
