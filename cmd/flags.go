@@ -34,9 +34,13 @@ type listenFlags struct {
 
 // serviceFlags are taken by every command that stands in for run, so that only the verb need be changed.
 type serviceFlags struct {
+	Sinks sinkFlag    `embed:""`
+	Rest  tuningFlags `embed:""`
+}
+
+type tuningFlags struct {
 	AdoptSlot bool `help:"Let a new data folder take over a slot that already exists."`
 
-	Sinks         sinkFlag `embed:""`
 	Start         string   `group:"delivery" placeholder:"WHERE" help:"Where a new sink begins: snapshot (copy the tables, then follow), oldest, now, or after an LSN (default: ${start})."`
 	Tables        []string `group:"delivery" sep:"none" placeholder:"PATTERNS" help:"The tables to follow, as comma-separated schema.table globs (default: all)."`
 	ExcludeTables []string `group:"delivery" sep:"none" placeholder:"PATTERNS" help:"The tables to leave out."`

@@ -163,11 +163,13 @@ func (c *copyCommand) Run(ctx context.Context, in *invocation) error {
 }
 
 type cutoverCommand struct {
-	Sink sinkArgument `embed:""`
+	Sink     sinkArgument `embed:""`
+	Settings tuningFlags  `embed:""`
 }
 
 func (cutoverCommand) Help() string {
 	return `Stop writing to the source first. When this command returns, the target is ready to take the writes.
+While the service is stopped, this runs it for that long, so give it all the settings that run has.
 
 Example:
 

@@ -76,3 +76,23 @@ func TestPostgresSinkKeepsFormerHeirsApart(t *testing.T) {
 		t.Errorf("the target's heirs are %q", heirs)
 	}
 }
+
+func TestPostgresSinkCopiesJustWhatItsFilterGains(t *testing.T) {
+	s := pgtest.Start(t, pgtest.Newest())
+	s.Exec(t, "postgres", "create table a (id int primary key); create table b (like a including all); insert into a values (1); insert into b values (1)")
+	m := newMirror(t, s, s)
+	m.Init().CatchUp("--tables", "a")
+	m.Spawn("sink cutover", m.url, "--sink", m.url).Fails(1, `"*.a"`, "--tables")
+	m.Spawn("sink cutover", m.url, "--sink", m.url, "--tables", "a").Succeeds()
+	if s.Value(t, m.targetDB, "select to_regclass('b') is null") != "t" {
+		t.Fatal("the cutover copied a table that was left out")
+	}
+
+	m.Spawn("sink remove", m.url).Succeeds()
+	const inserter = "select xmin::text from a"
+	before := s.Value(t, m.targetDB, inserter)
+	m.follow("insert into b values (2)")
+	if s.Value(t, m.targetDB, inserter) != before {
+		t.Error("the table that the target had was copied again")
+	}
+}

@@ -25,6 +25,8 @@ const (
 type mirror interface {
 	AskBounds(func(context.Context, pg.OID) (string, error))
 	AskParents(func(context.Context) (map[pg.OID][]pg.OID, error))
+	// Tables returns the shapes of the tables that the destination has received.
+	Tables() []*sinks.Table
 	// DropAllBut drops, with the next commit, the tables that stand for none of these, and returns their names.
 	DropAllBut(context.Context, map[pg.OID]*sinks.Table) ([]sinks.Name, error)
 }

@@ -1,12 +1,14 @@
 package delivery
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/walfeed/walfeed/internal/config"
 	"github.com/walfeed/walfeed/internal/control"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/status"
@@ -69,6 +71,29 @@ func NoteFilter(store *storage.Store, filter tables.Filter) error {
 		}
 	}
 	return err
+}
+
+// CheckNotWidened fails if the settings lack a filter that a sink last ran with. Delivering under them would copy what it hid.
+func CheckNotWidened(store *storage.Store, cfg *config.Config) error {
+	accounts, err := loadAccounts(store)
+	for _, sink := range cfg.Sinks {
+		a := accounts[sink.Name]
+		if lacking := cmp.Or(firstBut(a.Filters, cfg.Tables, sink.Tables), firstBut(a.LeftOut, sink.ExcludeColumns)); lacking != "" {
+			return fmt.Errorf("the sink %s last ran under the patterns %q, and these settings would copy what those kept from it: "+
+				"give the same --config, --tables and --exclude-tables as to `walfeed run`, or start that first", sink.Name, lacking)
+		}
+	}
+	return err
+}
+
+// firstBut returns the text of the first setting that hides something and is none of the given ones, or "".
+func firstBut[T fmt.Stringer](list []T, given ...T) string {
+	var hidesNothing T
+	given = append(given, hidesNothing)
+	if all := including(given, list...); len(all) > len(given) {
+		return all[len(given)].String()
+	}
+	return ""
 }
 
 // Command carries out a seek, a skip, a copy or a removal, and says what it did. The sink must not be running.

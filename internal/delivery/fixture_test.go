@@ -131,7 +131,10 @@ func (w *world) run(start config.StartKind, until pg.LSN) error {
 }
 
 func (w *world) runWithin(ctx context.Context, start config.StartKind, until pg.LSN) error {
-	sink := config.Sink{Config: sinks.Config{Name: sinkName}, Start: config.Start{Kind: start}}
+	return w.runSink(ctx, config.Sink{Config: sinks.Config{Name: sinkName}, Start: config.Start{Kind: start}}, until)
+}
+
+func (w *world) runSink(ctx context.Context, sink config.Sink, until pg.LSN) error {
 	sink.Driver.New = func(sinks.Config) (sinks.Sink, error) { return w.to, nil }
 	runner, err := NewRunner(&Setting{Store: w.store, Source: w, Identity: identity, Epoch: epoch, Log: zerolog.New(&w.log)}, sink)
 	must(w, err)

@@ -25,6 +25,7 @@ func (a *attempt) enrol(ctx context.Context) (err error) {
 	case config.StartNow:
 		l.Begin, err = a.Source.Flushed(ctx)
 	case config.StartAfterLSN:
+		a.warnIfUnwritten(ctx, start.LSN)
 		l.Begin = start.LSN
 	}
 	if err != nil || l.Copies {
@@ -34,6 +35,16 @@ func (a *attempt) enrol(ctx context.Context) (err error) {
 	a.update(func(s *status.Sink) { s.Position, a.reached = l.Begin, l.Begin })
 	_ = a.hold(l.Begin) // a start that is gone does not matter if the destination has a position
 	return l.save(storage.Eventual)
+}
+
+func (a *attempt) warnIfUnwritten(ctx context.Context, start pg.LSN) {
+	if start <= a.Store.Through() {
+		return
+	}
+	if flushed, err := a.Source.Flushed(ctx); err == nil && start > flushed {
+		a.log.Warn().Msgf("the start %s is past the end of the server's WAL, %s, so the sink gets no change until then: "+
+			"if that is a mistake, move it with `walfeed sink seek`", start, flushed)
+	}
 }
 
 // resume opens the sink, brings the ledger to the point after which the feed is due, and returns that.
@@ -81,9 +92,24 @@ func (a *attempt) resume(ctx context.Context) (pg.LSN, error) {
 	if found.Syncing || l.Copies && found.LSN < saved.LSN {
 		return a.startOver(ctx)
 	}
-	l.forgetTables()
-	l.Adopting = l.Copies
+	a.adopt(found)
 	return found.LSN, nil
+}
+
+// adopt takes over a destination whose tables the ledger knows nothing of.
+func (a *attempt) adopt(found sinks.Position) {
+	l := a.ledger
+	l.forgetTables()
+	// One that has had no copy was loaded by other means, and has tables that it has not received.
+	if target, mirrors := a.sink.(mirror); mirrors && found.Copy != "" {
+		for _, t := range target.Tables() {
+			state := stateOf(t)
+			state.Known = true
+			l.set(t.OID, state)
+		}
+	} else if l.Adopting = l.Copies; l.Adopting {
+		a.log.Info().Msg("the destination has a position already, so it is taken to have all the sink's tables: `walfeed sink copy` brings any that it lacks")
+	}
 }
 
 // startOver makes every table owed, and starts the feed at the latest point that a snapshot is sure to see,

@@ -176,3 +176,12 @@ func TestASinkAheadOfTheFeedGetsBackThePositionThatItCommitted(t *testing.T) {
 		t.Fatalf("the sink needs the feed after %+v, want %s: %v", saved, w.end, err)
 	}
 }
+
+func TestAStartPastTheServersWALGetsAWarning(t *testing.T) {
+	w := newWorld(t, 1)
+	sink := config.Sink{Config: sinks.Config{Name: sinkName}, Start: config.Start{Kind: config.StartAfterLSN, LSN: w.end + 1}}
+	must(t, w.runSink(t.Context(), sink, w.end))
+	if !strings.Contains(w.log.String(), "past the end") {
+		t.Errorf("the log is:\n%s", w.log.String())
+	}
+}

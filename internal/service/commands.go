@@ -139,6 +139,8 @@ func Offline(ctx context.Context, cfg *config.Config, log zerolog.Logger, reques
 		err = errors.New("the data folder has no feed yet: finish `walfeed init` first")
 	case request.Verb != control.VerbCutover:
 		reply.Message, err = delivery.Command(store, id.Epoch, request)
+	default:
+		err = delivery.CheckNotWidened(store, cfg)
 	}
 	if err = cmp.Or(err, store.Close()); err != nil || request.Verb != control.VerbCutover {
 		return reply, err

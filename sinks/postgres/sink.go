@@ -211,6 +211,16 @@ func (s *sink) AskParents(ask func(context.Context) (map[sinks.OID][]sinks.OID, 
 	s.askParents = ask
 }
 
+// Tables tells a data folder that meets the target for the first time which tables need no copy.
+func (s *sink) Tables() (shapes []*sinks.Table) {
+	for _, record := range s.tables {
+		if !record.AwaitsCopy {
+			shapes = append(shapes, record.Shape)
+		}
+	}
+	return shapes
+}
+
 // DropAllBut makes up for the drops in a part of the feed that the sink leaves out. It returns the tables' names.
 func (s *sink) DropAllBut(ctx context.Context, present map[sinks.OID]*sinks.Table) (dropped []sinks.Name, err error) {
 	for _, oid := range slices.Sorted(maps.Keys(s.tables)) {
