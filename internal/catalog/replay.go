@@ -118,7 +118,7 @@ func (c *Catalog) changeRow(k kind, from, to slot, by Writer) error {
 		t.remove(before.row, from, by.XID)
 	}
 	if after != nil {
-		t.insert(after, by.XID, before == nil)
+		t.insert(after, by.XID)
 	}
 	return nil
 }
@@ -159,17 +159,13 @@ func (t *Txn) noticeClass(was, now *class, xid pg.XID) {
 			t.catalog.watched[fileKeyOf(now.tablespace, file)] = kind(k)
 		}
 	}
-	renamed := was != nil && (was.name != now.name || was.namespace != now.namespace)
-	if renamed && now.relkind == relkindPartitioned {
-		t.shared.add(now.key()) // its lock does not keep others from adding partitions further down
-	}
 	if !now.isUserTable() {
 		return
 	}
 	if was != nil && was.persistence != permanent {
 		t.note(now.oid, &note{kind: noteRowsRewritten, xid: xid})
 	}
-	if renamed || !was.isUserTable() {
+	if !was.isUserTable() || was.name != now.name || was.namespace != now.namespace {
 		// Another table may have given up this name, and a reader must hear of that first.
 		t.announce(xid, func(c *class) bool { return c.oid == now.oid })
 	}

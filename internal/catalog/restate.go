@@ -96,7 +96,7 @@ func (t *Txn) redo(s step) {
 		t.note(s.key.oid, s.note)
 	case s.version == nil: // the base has overtaken it
 	case s.action == logInserted:
-		t.insert(s.version, s.xid, false)
+		t.insert(s.version, s.xid)
 	default:
 		t.remove(s.version.row, s.freed, s.xid)
 	}

@@ -17,7 +17,8 @@ type Txn struct {
 
 	// pending are the subjects whose consequences have not been worked out yet.
 	pending orderedSet[key]
-	// shared are the types, schemas and partitioned tables that it changed, which others may start to use meanwhile.
+	// shared are the subjects that it changed but did not make, which others may start to use meanwhile.
+	// No lock rules that out, not even for a table's row type.
 	shared orderedSet[key]
 	// affected are the relations that it changed, or that depend on what it changed.
 	affected orderedSet[pg.OID]
@@ -91,18 +92,18 @@ func (t *Txn) record(action logAction, xid pg.XID, k key) {
 	t.touch()
 }
 
-// changed queues a subject. Nobody else can start to use one that is private.
-func (t *Txn) changed(subject key, private bool) {
-	if t.pending.add(subject); subject.kind != kindClass && !private {
+func (t *Txn) changed(subject key) {
+	t.pending.add(subject)
+	if versions := t.catalog.rows[subject]; len(versions) > 0 && t.catalog.builder.Top(versions[0].xmin) != t.top {
 		t.shared.add(subject)
 	}
 }
 
-func (t *Txn) insert(v *version, xid pg.XID, isNew bool) {
+func (t *Txn) insert(v *version, xid pg.XID) {
 	v.xmin = xid
 	t.catalog.addVersion(v)
 	t.record(logInserted, xid, v.row.key())
-	t.changed(v.row.subject(), isNew && v.row.key() == v.row.subject())
+	t.changed(v.row.subject())
 }
 
 func (t *Txn) remove(r row, from slot, xid pg.XID) {
@@ -117,9 +118,7 @@ func (t *Txn) remove(r row, from slot, xid pg.XID) {
 			}
 			t.record(logRemoved, xid, r.key())
 			t.log[len(t.log)-1].freed = from
-			// A row type is locked with its relation, and an array goes with its element.
-			typ, _ := r.(*typeRow)
-			t.changed(r.subject(), typ != nil && (typ.relation != 0 || typ.isArray()))
+			t.changed(r.subject())
 			return
 		}
 	}

@@ -56,3 +56,31 @@ insert into journal values (4);
 commit;
 \session a
 commit;
+-- CREATE TABLE locks a composite only for a moment. These two are held up after that, by their names.
+create type grown as (x int);
+create type shrunk as (x int, y int);
+\session c
+begin;
+create type late_grown as enum ();
+create type late_shrunk as enum ();
+\session b
+\blocks
+create table late_grown (id int primary key, value grown);
+\session d
+\blocks
+create table late_shrunk (id int primary key, value shrunk);
+\session a
+begin;
+alter type grown add attribute y int;
+alter type shrunk drop attribute x;
+insert into journal values (5);
+\session c
+rollback;
+\session b
+insert into late_grown select 1;
+\session d
+insert into late_shrunk select 1;
+\session a
+commit;
+insert into late_grown values (2, '(1,2)');
+insert into late_shrunk values (2, '(2)');
