@@ -106,8 +106,9 @@ func Redact(word string) string {
 	if _, isURL := cutURL(word); isURL {
 		return SinkName(word)
 	}
-	if key, _, found := strings.Cut(word, "="); found {
-		return key + "=…"
+	if strings.Contains(word, "=") {
+		// A colon before it may begin a password that has an equals sign.
+		return word[:strings.IndexAny(word, ":=")+1] + "…"
 	}
 	if at := strings.LastIndex(word, "@"); at >= 0 {
 		return "…" + word[at:]

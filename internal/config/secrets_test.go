@@ -38,7 +38,7 @@ func TestWithoutPassword(t *testing.T) {
 }
 
 func TestNoErrorQuotesASecret(t *testing.T) {
-	for _, password := range []string{"hunter2", "hunter2@hunter2", "hunter2/hunter2", "hunter2?hunter2", "hunter2#hunter2", "hunter2%hunter2", "hunter2 hunter2"} {
+	for _, password := range []string{"hunter2", "hunter2@hunter2", "hunter2/hunter2", "hunter2?hunter2", "hunter2#hunter2", "hunter2%hunter2", "hunter2 hunter2", "hunter2=hunter2"} {
 		for _, c := range []struct{ file, word string }{
 			{"", "--source=postgres://u:%s@h:port/d"},
 			{"", "--source=postgres://u:%s@h/d?sslmode=sure"},
@@ -50,6 +50,8 @@ func TestNoErrorQuotesASecret(t *testing.T) {
 			{"", "--source=host=h password='%s"},
 			{"", "--sink=kafak://u:%s@h/p"},
 			{"", "--sink=host=h password=%s"},
+			{"[[sink]]\nurl = 'kafka:/u:%s@h/p'\nbatch_size = 0", ""},
+			{"[[sink]]\nurl = 'kafka:/u:p@h/p?password=%s'\nbatch_size = 0", ""},
 			{"", "--listen=http://u:%s@h"},
 			{"[[sink]]\nurl = 'kafka://u:%s@h/p'\nbatch_size = 0", ""},
 			{"[[sink]]\nurl = 'stdout'\nsecret = %s", ""},

@@ -86,9 +86,12 @@ func (l *loader) readSink(from sinkSection, sink *Sink) {
 	}
 	l.fail(from.section["url"].origin, err)
 	l.readOptions(from.section, sink)
+	// The name of a URL too malformed to be cut into its parts can still hold a password.
+	label := Redact(sink.URL)
 	sink.Name = SinkName(sink.URL)
 	if _, own := from.section["name"]; own {
 		sink.Name = read(l, from.section, "name", parseName)
+		label = sink.Name
 	}
 	sink.Tables = l.readFilter(from.section)
 	sink.ExcludeColumns = read(l, from.section, "exclude_columns", tables.ParseColumns)
@@ -107,7 +110,7 @@ func (l *loader) readSink(from sinkSection, sink *Sink) {
 	if err == nil {
 		err = trial.Close()
 	}
-	l.fail(from.origin+" "+sink.Name, err)
+	l.fail(from.origin+" "+label, err)
 }
 
 func missingURL(from section) error {

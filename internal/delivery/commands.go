@@ -133,7 +133,7 @@ func unknownSink(store *storage.Store, name string) error {
 	if err != nil {
 		return err
 	}
-	if len(accounts) == 0 {
+	if name = config.Redact(name); len(accounts) == 0 {
 		return fmt.Errorf("no sink is named %q: none has a position in this data folder yet", name)
 	}
 	return fmt.Errorf("no sink is named %q: use one of %s", name, strings.Join(slices.Sorted(maps.Keys(accounts)), ", "))

@@ -121,7 +121,7 @@ func describeSequences(lacking []sinks.Sequence) string {
 }
 
 func notConfigured(name string) error {
-	return fmt.Errorf("no configured sink is named %q: give the --config or --sink that walfeed runs with, and a name from `walfeed sink list`", name)
+	return fmt.Errorf("no configured sink is named %q: give the --config or --sink that walfeed runs with, and a name from `walfeed sink list`", config.Redact(name))
 }
 
 // Offline carries out a command for a sink while no service runs.
