@@ -116,9 +116,9 @@ func (p *page) encode() []byte {
 	if p == nil {
 		return nil
 	}
-	out := wire.AppendUvarint(wire.AppendUvarint([]byte(nil), p.since), len(p.tuples))
-	for _, tuple := range p.tuples {
-		out = wire.AppendBytes(out, tuple.logged)
+	out := wire.AppendUvarint(wire.AppendUvarint([]byte(nil), p.since), p.offsets())
+	for offset := range p.offsets() {
+		out = wire.AppendBytes(out, slot{p, uint16(offset)}.logged())
 	}
 	return out
 }
@@ -192,8 +192,8 @@ func (c *Catalog) restoreEntry(name string, value []byte) error {
 		}
 	case entryPage:
 		p := &page{since: pg.LSN(in.Uvarint())}
-		for range in.Count() {
-			p.tuples = append(p.tuples, tuple{logged: bytes.Clone(in.Bytes())})
+		for offset := range in.Count() {
+			slot{p, uint16(offset)}.set(bytes.Clone(in.Bytes()))
 		}
 		c.pages[pageKey{fileKeyOf(pg.OID(id.Uvarint()), pg.OID(id.Uvarint())), uint32(id.Uvarint())}] = p
 	case entryTxn:

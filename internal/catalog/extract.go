@@ -82,9 +82,6 @@ func (c *Catalog) isNeedless(attribute []byte) bool {
 
 // extract turns a logged tuple into a version, without xids. It returns nil for a row that does not matter.
 func (c *Catalog) extract(k kind, logged []byte) (*version, error) {
-	if isIgnored(logged) {
-		return nil, nil
-	}
 	e := &c.extractor[k]
 	if _, err := heap.SplitLogged(logged, e.layouts, e.values); err != nil {
 		return nil, err

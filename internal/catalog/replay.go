@@ -84,10 +84,10 @@ func (c *Catalog) versionAt(k kind, at slot) (*version, error) {
 		return nil, nil
 	}
 	logged, err := at.get()
-	if err != nil {
+	if err != nil || isIgnored(logged) {
 		return nil, err
 	}
-	t := &at.page.tuples[at.offset]
+	t := at.tuple()
 	if t.extracted == nil {
 		t.extracted, err = c.extract(k, logged)
 	}
