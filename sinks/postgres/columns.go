@@ -22,6 +22,9 @@ func (m *migration) alterColumns(e *sinks.Event, record *tableRecord, rel *relat
 	a := &alteration{m, e, record.Shape, e.Table, record, rel, emptied}
 	oldKey, newKey := record.key(a.before), record.key(a.after)
 	rekeyed := !sameSet(oldKey, newKey)
+	if rekeyed {
+		m.dropStandIn(rel)
+	}
 	// If the new key has its index already, the source only chose another replica identity.
 	if rekeyed && len(oldKey) > 0 && (len(newKey) == 0 || !rel.hasKey(newKey)) {
 		m.dropKey(rel, oldKey)

@@ -1,9 +1,6 @@
 package postgres
 
 import (
-	"slices"
-	"strconv"
-
 	"github.com/walfeed/walfeed/sinks"
 )
 
@@ -224,38 +221,4 @@ func (m *migration) unvalidateForeignKeys(table sinks.Name, column string) {
 	m.execEach(`SELECT format('ALTER TABLE %s DROP CONSTRAINT %I, ADD CONSTRAINT %2$I %3$s NOT VALID', conrelid::regclass, conname, pg_get_constraintdef(oid))
 		FROM pg_constraint WHERE contype = 'f' AND confrelid = $1::regclass AND conrelid <> confrelid AND conparentid = 0 AND convalidated
 			AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = confrelid AND attname = $2 AND attnum = ANY (confkey))`, qualified(table), column)
-}
-
-// key returns the target's numbers for the columns of a shape's key.
-func (r *tableRecord) key(shape *sinks.Table) []int {
-	var numbers []int
-	for _, place := range keyColumns(shape) {
-		numbers = append(numbers, r.Columns[shape.Columns[place].Number])
-	}
-	return numbers
-}
-
-func (r *relation) hasKey(key []int) bool {
-	return slices.ContainsFunc(r.Indexes, func(i index) bool { return sameSet(i.Key, key) })
-}
-
-func (m *migration) addKey(rel *relation, key []int) {
-	if len(key) == 0 || rel.hasKey(key) || slices.ContainsFunc(key, func(n int) bool { return rel.numbered(n) == nil }) {
-		return
-	}
-	kind := "PRIMARY KEY"
-	if len(rel.Indexes) > 0 && rel.Indexes[0].Primary {
-		kind = "UNIQUE"
-	}
-	m.exec("ALTER TABLE %s ADD %s (%s)", qualified(rel.name), kind, joinMapped(key, func(n int) string { return quote(rel.numbered(n).Name) }))
-}
-
-// dropKey drops the primary key if it has exactly these columns, from the root if a partition inherits it.
-func (m *migration) dropKey(rel *relation, key []int) {
-	numbers := "{" + joinMapped(key, strconv.Itoa) + "}"
-	m.execEach(`WITH RECURSIVE up AS (
-			SELECT * FROM pg_constraint WHERE conrelid = $1 AND contype = 'p' AND conkey @> $2::int2[] AND conkey <@ $2::int2[]
-			UNION ALL SELECT parent.* FROM pg_constraint parent JOIN up ON parent.oid = up.conparentid)
-		SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) FROM up WHERE conparentid = 0`,
-		oidText(rel.OID), numbers)
 }

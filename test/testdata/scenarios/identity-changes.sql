@@ -34,3 +34,7 @@ create unique index berth_key on berth (deck, place);
 alter table berth replica identity using index berth_key;
 delete from berth where guest = 'a';
 update berth set deck = 2 where guest = 'c';
+alter table berth validate constraint berth_deck_not_null;
+alter table berth replica identity full;
+drop index berth_key;
+insert into berth values (1, 1, 'd');
