@@ -57,6 +57,9 @@ func (c *Catalog) replay(k kind, record *wal.Record, op wal.HeapOp, change *wal.
 		}
 	case wal.HeapInPlace:
 		// No column that matters is ever changed in place, but a later update may share these bytes.
+		if at.logged() == nil {
+			return nil // older minor releases can write to a version that an update has replaced
+		}
 		return write(at, func() ([]byte, error) { return overwritten(at, block.Data) })
 	case wal.HeapMultiInsert:
 		data := block.Data
@@ -72,10 +75,13 @@ func (c *Catalog) replay(k kind, record *wal.Record, op wal.HeapOp, change *wal.
 		}
 		return err
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = c.changeRow(k, from, to, by)
 	}
-	return c.changeRow(k, from, to, by)
+	if t := c.Find(by.Top); t != nil && from.page != nil {
+		t.freed = append(t.freed, freedTuple{from, by.XID})
+	}
+	return err
 }
 
 // versionAt returns what a tuple says, or nil if there is no such place or its row does not matter.
@@ -115,7 +121,7 @@ func (c *Catalog) changeRow(k kind, from, to slot, by Writer) error {
 		t.notice(before, after.row, by.XID)
 	}
 	if before != nil {
-		t.remove(before.row, from, by.XID)
+		t.remove(before.row, by.XID)
 	}
 	if after != nil {
 		t.insert(after, by.XID)

@@ -98,6 +98,6 @@ func (t *Txn) redo(s step) {
 	case s.action == logInserted:
 		t.insert(s.version, s.xid)
 	default:
-		t.remove(s.version.row, s.freed, s.xid)
+		t.remove(s.version.row, s.xid)
 	}
 }

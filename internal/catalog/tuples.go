@@ -59,8 +59,13 @@ type slot struct {
 	offset uint16
 }
 
+// search returns where the slot's tuple is or belongs. It starts from the end, where DDL mostly works.
 func (s slot) search() (index int, found bool) {
-	return slices.BinarySearchFunc(s.page.tuples, s.offset, func(t tuple, offset uint16) int { return int(t.offset) - int(offset) })
+	tuples := s.page.tuples
+	for index = len(tuples); index > 0 && tuples[index-1].offset >= s.offset; {
+		index--
+	}
+	return index, index < len(tuples) && tuples[index].offset == s.offset
 }
 
 // tuple returns what is there, valid until the page changes, or nil for nothing or for ignoredTuple.
@@ -93,7 +98,9 @@ func (s slot) set(logged []byte) {
 	s.clear()
 	switch p := s.page; {
 	case isIgnored(logged):
-		p.ignored = append(p.ignored, make([]bool, max(int(s.offset)+1-len(p.ignored), 0))...)
+		if lacking := int(s.offset) + 1 - len(p.ignored); lacking > 0 {
+			p.ignored = append(p.ignored, make([]bool, lacking)...)
+		}
 		p.ignored[s.offset] = true
 	case len(logged) > 0:
 		i, _ := s.search()
@@ -103,9 +110,6 @@ func (s slot) set(logged []byte) {
 
 func (s slot) clear() {
 	p := s.page
-	if p == nil {
-		return
-	}
 	if int(s.offset) < len(p.ignored) {
 		p.ignored[s.offset] = false
 	}

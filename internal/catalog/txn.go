@@ -14,6 +14,8 @@ type Txn struct {
 	// log has what to undo, in order.
 	log   []logEntry
 	notes map[pg.OID]*note
+	// freed are the tuples that are of no use once it commits. No checkpoint has them, which only wastes their room.
+	freed []freedTuple
 
 	// pending are the subjects whose consequences have not been worked out yet.
 	pending orderedSet[key]
@@ -37,8 +39,11 @@ type logEntry struct {
 	action logAction
 	xid    pg.XID
 	key    key
-	// freed is where a removed row's tuple lies, if that is known. It is of no use once the removal commits.
-	freed slot
+}
+
+type freedTuple struct {
+	slot
+	xid pg.XID
 }
 
 type logAction uint8
@@ -106,7 +111,7 @@ func (t *Txn) insert(v *version, xid pg.XID) {
 	t.changed(v.row.subject())
 }
 
-func (t *Txn) remove(r row, from slot, xid pg.XID) {
+func (t *Txn) remove(r row, xid pg.XID) {
 	v := t.catalog.view(t.top)
 	defer v.release()
 	// There is no such row only if the base has overtaken a subtransaction that is going to abort.
@@ -117,7 +122,6 @@ func (t *Txn) remove(r row, from slot, xid pg.XID) {
 				v.links.remove(candidate)
 			}
 			t.record(logRemoved, xid, r.key())
-			t.log[len(t.log)-1].freed = from
 			t.changed(r.subject())
 			return
 		}
@@ -152,6 +156,9 @@ func (t *Txn) Rollback(xid pg.XID) {
 		t.undo(entry)
 	}
 	t.log = t.log[:from]
+	for len(t.freed) > 0 && t.freed[len(t.freed)-1].xid >= xid {
+		t.freed = t.freed[:len(t.freed)-1]
+	}
 	if t.touch(); xid == t.top {
 		c.end(t)
 	}
@@ -203,11 +210,13 @@ func (t *Txn) Commit(end pg.LSN) {
 	if slices.ContainsFunc(t.affected.list, c.hasUserTableVersion) {
 		c.generation++
 	}
+	for _, tuple := range t.freed {
+		tuple.clear()
+	}
 	for _, entry := range t.log {
 		if entry.action != logRemoved {
 			continue
 		}
-		entry.freed.clear()
 		// The first entry for a key removes all its dead versions, from the back, so that little is moved.
 		for i, v := range slices.Backward(c.rows[entry.key]) {
 			if v.xmax != 0 && c.builder.Top(v.xmax) == t.top {
