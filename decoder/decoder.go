@@ -82,8 +82,12 @@ func (d *Decoder) NewReader() *wal.Reader { return wal.NewReader(d.layout, d.geo
 // Decode takes that reader's next batch. After an error the decoder is of no more use,
 // but all that it gave to the store before is right.
 func (d *Decoder) Decode(batch *wal.Batch) error {
+	const touchedAtOnce = 64
 	record := &d.record
 	for i := 0; i < len(batch.Frames) && d.failure == nil; i++ {
+		if i%touchedAtOnce == 0 {
+			batch.Touch(i, touchedAtOnce)
+		}
 		record.Frame = batch.Frames[i]
 		route, err := d.route(record)
 		if err != nil {

@@ -111,6 +111,7 @@ type replay struct {
 	entries map[string][]byte
 	reader  *wal.Reader
 	batch   wal.Batch
+	input   []byte
 }
 
 func (r *recording) replay(tb testing.TB, adjust ...func(*Options)) *replay {
@@ -136,7 +137,8 @@ func (p *replay) reconnect() pg.LSN {
 
 func (p *replay) decode(stream []byte) error {
 	p.batch.Reset()
-	p.reader.Read(stream, &p.batch)
+	p.input = append(p.input[:0], stream...) // the reader overwrites it
+	p.reader.Read(p.input, &p.batch)
 	return p.Decode(&p.batch)
 }
 
@@ -213,7 +215,7 @@ func requireSame(tb testing.TB, got, want []string) {
 func (r *recording) boundaries() (starts, ends []int) {
 	reader := wal.NewReader(must(wal.LayoutOf(r.server.Major)), r.geometry, wal.Position{End: r.start})
 	var batch wal.Batch
-	reader.Read(r.stream, &batch)
+	reader.Read(slices.Clone(r.stream), &batch)
 	check(r.tb, batch.Err)
 	for _, record := range batch.Frames {
 		starts, ends = append(starts, int(record.Start-r.start)), append(ends, int(record.End-r.start))

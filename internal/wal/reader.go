@@ -66,6 +66,9 @@ type Reader struct {
 	header  []byte // the start of a page header that the input ended in
 	partial []byte // the start of a record that a page or the input ended in
 	start   pg.LSN // of partial
+	// inPlace says that partial lies in the input. Otherwise it lies in carried, to outlast one.
+	inPlace bool
+	carried []byte
 
 	err error
 }
@@ -75,29 +78,17 @@ func NewReader(layout Layout, geometry Geometry, from Position) *Reader {
 	return &Reader{layout: layout, geometry: geometry, position: from, at: from.End}
 }
 
-// Batch is a run of records. Those that lay in one piece still alias the reader's input.
-type Batch struct {
-	Frames []Frame
-	// Err says why the stream cannot be read beyond them.
-	Err error
-
-	// joined holds the records that ran over a page or an input.
-	joined []byte
-}
-
-// Reset empties the batch for another use.
-func (b *Batch) Reset() {
-	clear(b.Frames) // one may hold a huge record
-	b.Frames, b.Err, b.joined = b.Frames[:0], nil, b.joined[:0]
-}
-
 // Read takes the next bytes of the stream, and adds the records that end in them to the batch.
+// It overwrites the input: a record that runs over pages is joined where it lies.
 func (r *Reader) Read(input []byte, into *Batch) {
 	for r.input = input; r.err == nil; {
 		if r.at < r.position.End {
 			r.take(int(min(r.position.End-r.at, pg.LSN(len(r.input)))))
 		}
 		if len(r.input) == 0 {
+			if r.inPlace {
+				r.partial, r.inPlace = append(r.carried[:0], r.partial...), false
+			}
 			return
 		}
 		inPage := uint32(r.at) & (r.geometry.Page - 1)
@@ -114,6 +105,7 @@ func (r *Reader) Read(input []byte, into *Batch) {
 					continue
 				}
 			}
+			r.partial, r.inPlace = r.input[:0:len(r.input)], true
 		}
 		r.gather(room, into)
 	}
@@ -145,11 +137,13 @@ func (r *Reader) gather(room int, into *Batch) {
 		return
 	}
 	whole := r.partial
-	if len(whole) > largestCopied {
-		r.partial = nil
-	} else {
+	switch r.partial = nil; {
+	case r.inPlace:
+	case len(whole) > largestCopied:
+		r.carried = nil
+	default:
 		into.joined = append(into.joined, whole...)
-		whole, r.partial = into.joined[len(into.joined)-len(whole):], whole[:0]
+		whole, r.carried = into.joined[len(into.joined)-len(whole):], whole
 	}
 	r.finish(whole, into)
 }

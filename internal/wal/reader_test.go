@@ -91,7 +91,7 @@ func randomLog(random *rand.Rand, records int) *logWriter {
 func readLog(stream []byte, piece int) (records []string, _ error) {
 	reader := NewReader(layouts[NewestMajor], tiny, Position{End: logStart})
 	var batch Batch
-	for input := range slices.Chunk(stream, piece) {
+	for input := range slices.Chunk(slices.Clone(stream), piece) {
 		reader.Read(input, &batch)
 	}
 	for _, frame := range batch.Frames {
@@ -197,4 +197,26 @@ func FuzzRecord(f *testing.F) {
 		_, _ = r.ParseDatabaseEvent()
 		_, _ = r.SharedFile(1)
 	})
+}
+
+// The service reads into a few buffers in turn, so a batch must need no input but its own.
+func TestBatchOutlivesEarlierInputs(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	w := randomLog(random, 2000)
+	reader := NewReader(layouts[NewestMajor], tiny, Position{End: logStart})
+	var got []string
+	var batch Batch
+	for rest := w.stream; len(rest) > 0 && batch.Err == nil; {
+		input := slices.Clone(rest[:min(len(rest), 1+random.IntN(1<<random.IntN(12)))])
+		rest = rest[len(input):]
+		batch.Reset()
+		reader.Read(input, &batch)
+		for _, frame := range batch.Frames {
+			got = append(got, summary(frame.Start, frame.End, frame.body))
+		}
+		clear(input)
+	}
+	if batch.Err != nil || !slices.Equal(got, w.records) {
+		t.Errorf("%d records are read of %d: %v", len(got), len(w.records), batch.Err)
+	}
 }
