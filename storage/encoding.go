@@ -21,14 +21,14 @@ type packer struct{ scratch []byte }
 
 func (p *packer) pack(block []byte) []byte {
 	scratch := p.scratch
-	if size := s2.MaxEncodedLen(len(block)); size > len(scratch) {
+	if size := crc32.Size + s2.MaxEncodedLen(len(block)); size > len(scratch) {
 		if scratch = make([]byte, size); size < 4*feed.BlockSize {
 			p.scratch = scratch
 		}
 	}
-	compressed := s2.Encode(scratch, block)
-	packed := make([]byte, 0, 4+len(compressed))
-	return append(binary.LittleEndian.AppendUint32(packed, crc32.Checksum(compressed, castagnoli)), compressed...)
+	compressed := s2.Encode(scratch[crc32.Size:], block)
+	binary.LittleEndian.PutUint32(scratch, crc32.Checksum(compressed, castagnoli))
+	return slices.Clone(scratch[:crc32.Size+len(compressed)]) // which, unlike make, clears nothing first
 }
 
 var (
