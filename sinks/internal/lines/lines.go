@@ -2,8 +2,8 @@
 package lines
 
 import (
-	"io"
 	"os"
+	"sync/atomic"
 
 	"github.com/walfeed/walfeed/internal/pagecache"
 	"github.com/walfeed/walfeed/sinks"
@@ -52,19 +52,36 @@ func (b *Buffer) Encode(events []sinks.Event) (text []byte, whole int, rest []si
 type Syncer struct {
 	unstarted int
 	dirty     bool
+	// starting is true while writeback is being started, which takes a quarter as long as the writes and runs beside them.
+	starting atomic.Bool
 }
 
 // Wrote notes that n more bytes are in the file.
 func (s *Syncer) Wrote(file *os.File, n int) {
 	s.dirty = s.dirty || n > 0
-	if s.unstarted += n; s.unstarted >= writebackSize {
+	if s.unstarted += n; s.unstarted >= writebackSize && s.starting.CompareAndSwap(false, true) {
 		s.unstarted = 0
-		pagecache.StartWriteback(file.Fd())
-		if end, err := file.Seek(0, io.SeekCurrent); err == nil && end > 2*keptCached {
-			from := max(keptCached, end-dropWindow)
-			pagecache.Drop(file.Fd(), from, end-keptCached-from)
-		}
+		go func() {
+			defer s.starting.Store(false)
+			startWriteback(file)
+		}()
 	}
+}
+
+// startWriteback only gives hints, so it does not matter if the file has been closed.
+func startWriteback(file *os.File) {
+	info, err := file.Stat()
+	raw, rawErr := file.SyscallConn()
+	if err != nil || rawErr != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) {
+		pagecache.StartWriteback(fd)
+		if end := info.Size(); end > 2*keptCached {
+			from := max(keptCached, end-dropWindow)
+			pagecache.Drop(fd, from, end-keptCached-from)
+		}
+	})
 }
 
 // Sync returns once all that was written is on disk.
@@ -75,6 +92,6 @@ func (s *Syncer) Sync(file *os.File) error {
 	if err := syncData(file); err != nil {
 		return err
 	}
-	*s = Syncer{}
+	s.unstarted, s.dirty = 0, false
 	return nil
 }
