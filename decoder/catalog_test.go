@@ -251,3 +251,23 @@ func TestUnrelatedDDLCostsAnOpenTypeChangeLittle(t *testing.T) {
 		t.Errorf("a round takes %.0f allocations for each table that uses the type", each)
 	}
 }
+
+func TestTemporaryTablesLeaveLittleBehind(t *testing.T) {
+	const rounds = 2000
+	s := startServer(t, pgtest.Newest())
+	r := record(t, s)
+	query := querier(s.Connect(t, db))
+	for range rounds {
+		must(query("create temporary table scratch (id int, note text) on commit drop"))
+	}
+	p := r.stop().replay(t)
+	check(t, p.decode(r.stream))
+	size := 0
+	for _, value := range must(p.Checkpoint()) {
+		size += len(value)
+	}
+	// One row of pg_class takes more, and a round writes four.
+	if each := size / rounds; each > 150 {
+		t.Errorf("a table that is gone takes %d bytes of a checkpoint", each)
+	}
+}
