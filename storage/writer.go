@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/batchrepr"
-	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/semaphore"
@@ -77,6 +76,7 @@ type writer struct {
 	pending         []job
 	pendingBytes    int
 	index           []*indexEntry
+	tableBuffer     []byte
 	// diskReads is their count when the last table was written.
 	diskReads uint64
 	// failure is sticky: after a lost block no checkpoint may succeed.
@@ -192,14 +192,16 @@ func (s *Store) ingest() error {
 	}
 	options := s.pebble.MakeWriterOptions(0, pebbleFormat.MaxTableFormat())
 	options.BlockSize = 1 // each block is checksummed alone, so damage to one spares its neighbours
-	table := sstable.NewWriter(objstorageprovider.NewFileWritable(file), options)
+	if w.tableBuffer == nil {
+		w.tableBuffer = pagecache.NewBuffer(tableWrite)
+	}
+	table := sstable.NewWriter(&tableFile{file: file, buffer: w.tableBuffer, cached: s.willBeRead()}, options)
 	for _, j := range w.pending {
 		if err == nil {
 			err = table.Set(numberKey(prefixBlock, j.block), j.data)
 		}
 	}
 	if err = errors.Join(err, table.Close()); err == nil {
-		s.uncache(path)
 		err = s.db.Ingest(s.closing, []string{path})
 	}
 	if err != nil {
@@ -209,20 +211,15 @@ func (s *Store) ingest() error {
 	return nil
 }
 
-// uncache drops the new table from the page cache, unless it is likely to be read:
-// because it begins with a transaction that is still open, or because a reader is behind.
-func (s *Store) uncache(path string) {
+// willBeRead reports whether the pending blocks are likely to be read from their table:
+// because they begin with a transaction that is still open, or because a reader is behind.
+func (s *Store) willBeRead() bool {
 	w := &s.writer
 	_, open := w.summary.loose[w.pending[0].block]
 	reads := s.shared.diskReads.Load()
 	behind := reads != w.diskReads
-	if w.diskReads = reads; open || behind {
-		return
-	}
-	if file, err := s.files.Open(path); err == nil {
-		pagecache.Drop(file.Fd(), 0, 0)
-		_ = file.Close()
-	}
+	w.diskReads = reads
+	return open || behind
 }
 
 func (s *Store) finishPending(indexedThrough pg.LSN) {

@@ -34,10 +34,11 @@ type sink struct {
 	reporter   sinks.Reporter
 
 	// mutex guards the rest against ageTimer.
-	mutex  sync.Mutex
-	buffer *lines.Buffer
-	syncer lines.Syncer
-	file   *os.File
+	mutex    sync.Mutex
+	buffer   *lines.Buffer
+	appender appender
+	syncer   lines.Syncer
+	file     *os.File
 
 	// Offsets in the file: durable.offset <= whole <= end.
 	durable mark  // as of the last sync
@@ -70,6 +71,7 @@ func newSink(config sinks.Config) (sinks.Sink, error) {
 		buffer:   lines.NewBuffer(config),
 		pauses:   backoff.Backoff{Shortest: 100 * time.Millisecond, Longest: 5 * time.Second},
 	}
+	s.appender.guard = &s.mutex
 	if text := config.Options["rotate"]; text != "" {
 		s.limits, err = parseLimits(text)
 	}
@@ -99,17 +101,15 @@ func (s *sink) Write(_ context.Context, events []sinks.Event) error {
 
 // writeSome writes at least one of the events, and returns the others.
 func (s *sink) writeSome(events []sinks.Event) ([]sinks.Event, error) {
-	chunk, err := s.buffer.Encode(events, s.room())
+	chunk, err := s.encode(events)
 	if err != nil {
 		return nil, err
 	}
 	start := s.end
-	s.end += int64(chunk.Len())
-	if _, err := s.file.Write(chunk.Text); err != nil {
-		return nil, explain(err)
-	}
-	for _, piece := range chunk.Large {
-		if _, err := s.file.Write(piece); err != nil {
+	for _, text := range append([][]byte{chunk.Text}, chunk.Large...) {
+		size := s.end
+		s.end += int64(len(text))
+		if err := s.appender.write(s.file, size, text); err != nil {
 			return nil, explain(err)
 		}
 	}
@@ -123,6 +123,13 @@ func (s *sink) writeSome(events []sinks.Event) ([]sinks.Event, error) {
 	}
 	s.advance(events[:chunk.Events])
 	return events[chunk.Events:], s.rotateIfDue()
+}
+
+func (s *sink) encode(events []sinks.Event) (lines.Chunk, error) {
+	if memory := s.appender.memory(); memory != nil {
+		return s.buffer.EncodeInto(memory, events, s.room())
+	}
+	return s.buffer.Encode(events, s.room())
 }
 
 // advance moves the position past the units that the events complete, and reports their events as accepted.
@@ -171,6 +178,9 @@ func (s *sink) commit(at sinks.Position) error {
 
 // sync makes all that was written durable.
 func (s *sink) sync() error {
+	if err := s.flush(); err != nil {
+		return err
+	}
 	if err := s.checkUntouched(); err != nil {
 		s.whole = s.end // The offsets no longer describe the file, so Close must not cut it.
 		return err
@@ -185,6 +195,15 @@ func (s *sink) sync() error {
 	}
 	s.whole = s.end
 	return s.moveMark()
+}
+
+// flush waits for the writes of a burst.
+func (s *sink) flush() error {
+	err := s.appender.flush()
+	if err != nil {
+		s.whole = s.durable.offset // The file may end anywhere after that.
+	}
+	return explain(err)
 }
 
 // moveMark brings the durable mark to the file's end.
@@ -228,6 +247,7 @@ func (s *sink) closeFile() error {
 	if s.file == nil {
 		return nil
 	}
+	_ = s.flush() // what it has lost is cut, and was never committed
 	s.syncer.Wait()
 	file := s.file
 	s.file = nil

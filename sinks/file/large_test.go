@@ -11,7 +11,7 @@ import (
 )
 
 func TestALargeRowIsWrittenFromWhereItLies(t *testing.T) {
-	const size = 8 << 20
+	const size = 32 << 20 // several times the buffers of a burst
 	events := transaction(100, 3)
 	events[2].New = []byte(`{"id":"` + strings.Repeat("7", size) + `"}`)
 	var want []byte

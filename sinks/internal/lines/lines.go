@@ -35,32 +35,31 @@ func (c *Chunk) Len() int {
 }
 
 // Encode encodes at least the first of the events. It stops at the first end of a unit at or past room bytes.
-func (b *Buffer) Encode(events []sinks.Event, room int64) (chunk Chunk, err error) {
-	chunk.Text = b.text[:0]
-	for chunk.Events < len(events) && len(chunk.Text) < flushSize {
+func (b *Buffer) Encode(events []sinks.Event, room int64) (Chunk, error) {
+	chunk, err := b.EncodeInto(b.text[:0], events, room)
+	if cap(chunk.Text) <= 8*flushSize {
+		b.text = chunk.Text
+	}
+	return chunk, err
+}
+
+// EncodeInto is Encode with the caller's memory, which is empty, and which the text leaves if it must.
+func (b *Buffer) EncodeInto(text []byte, events []sinks.Event, room int64) (chunk Chunk, err error) {
+	for chunk.Events < len(events) && len(text) < flushSize {
 		e := &events[chunk.Events]
-		chunk.Large, err = b.encoder.SplitLarge(e)
-		if err != nil {
-			return Chunk{}, err
-		}
-		if chunk.Large != nil {
-			chunk.Events++
+		chunk.Events++
+		if chunk.Large, err = b.encoder.SplitLarge(e); err != nil || chunk.Large != nil {
 			break
 		}
-		chunk.Text, err = b.encoder.AppendLines(chunk.Text, e)
-		if err != nil {
-			return Chunk{}, err
+		if text, err = b.encoder.AppendLines(text, e); err != nil {
+			break
 		}
-		chunk.Events++
 		if e.EndsUnit() {
-			chunk.Whole = len(chunk.Text)
-			if int64(chunk.Whole) >= room {
+			if chunk.Whole = len(text); int64(chunk.Whole) >= room {
 				break
 			}
 		}
 	}
-	if cap(chunk.Text) <= 8*flushSize {
-		b.text = chunk.Text
-	}
-	return chunk, nil
+	chunk.Text = text
+	return chunk, err
 }

@@ -9,7 +9,7 @@ import (
 
 const (
 	// earlySize is how much may be written before a sync is begun beside the writes.
-	earlySize = 4 << 20
+	earlySize = 16 << 20
 	// In a burst, the file stays cached for keptCached bytes at each end. Pages that were still
 	// on their way to the disk are tried again for as long as they are within dropWindow of the end.
 	keptCached = 8 << 20

@@ -1,0 +1,41 @@
+package pagecache
+
+import (
+	"errors"
+	"io"
+	"syscall"
+	"unsafe"
+)
+
+// Page is the unit in which writes bypass the cache.
+const Page = 4 << 10
+
+// File is a file that is written at its end.
+type File interface {
+	io.Writer
+	Fd() uintptr
+}
+
+// NewBuffer returns an empty buffer for [Bypass] that holds size bytes.
+func NewBuffer(size int) []byte {
+	memory := make([]byte, size+Page)
+	start := int(-uintptr(unsafe.Pointer(unsafe.SliceData(memory))) % Page)
+	return memory[start : start : start+size]
+}
+
+// Bypass writes a buffer from [NewBuffer] to a file that ends at a multiple of [Page]. The disk takes the whole pages
+// straight from the buffer, for a tenth of the CPU time that the cache costs, and the call waits for it.
+// Whatever the file system will not take that way is written as usual. Nobody may read through the file meanwhile.
+func Bypass(file File, buffer []byte) (err error) {
+	written := 0
+	if pages := buffer[:len(buffer)&^(Page-1)]; len(pages) > 0 && setDirect(int(file.Fd()), true) == nil {
+		if written, err = file.Write(pages); errors.Is(err, syscall.EINVAL) {
+			err = nil
+		}
+		err = errors.Join(err, setDirect(int(file.Fd()), false))
+	}
+	if err == nil && written < len(buffer) {
+		_, err = file.Write(buffer[written:])
+	}
+	return err
+}

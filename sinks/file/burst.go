@@ -1,0 +1,142 @@
+package file
+
+import (
+	"cmp"
+	"sync"
+	"time"
+
+	"github.com/walfeed/walfeed/internal/base/pagecache"
+)
+
+// A burst begins with the write that makes burstBytes within burstTime, and lasts for as long as that pace is kept.
+const (
+	burstBytes = 2 << 20
+	burstTime  = 25 * time.Millisecond
+	// burstBuffers is how many times burstBytes may be on their way to the disk.
+	burstBuffers = 3
+	// burstSlack lets a batch that begins in a buffer end there too.
+	burstSlack = 512 << 10
+)
+
+type burstBuffer [burstBytes + burstSlack]byte
+
+var spareBuffers = sync.Pool{New: func() any { return asBurstBuffer(pagecache.NewBuffer(len(burstBuffer{}))) }}
+
+func asBurstBuffer(buffer []byte) *burstBuffer { return (*burstBuffer)(buffer[:cap(buffer)]) }
+
+// appender adds to the end of a file. Ordinarily that is one system call. In a burst, the page cache would take more
+// CPU time than making the lines does, so they are gathered, and a goroutine writes them past it, in order.
+type appender struct {
+	// guard is held by whoever calls a method. The timer that ends a burst takes it.
+	guard sync.Locker
+	// recent counts the bytes written since a moment that is less than burstTime ago.
+	recent int
+	since  time.Time
+	burst  *burst
+	// failure is that of a write whose caller had gone on.
+	failure error
+}
+
+type burst struct {
+	file    pagecache.File
+	filling []byte
+	// Each buffer goes round: out through full, and back through written.
+	full    chan []byte
+	written chan outcome
+	// timer ends the burst if the buffer that was begun is not filled in time.
+	timer *time.Timer
+	begun time.Time
+}
+
+type outcome struct {
+	buffer []byte
+	err    error
+}
+
+// memory returns a place from which write need not copy the next text, or nil.
+func (a *appender) memory() []byte {
+	if a.burst == nil {
+		return nil
+	}
+	return a.burst.filling[len(a.burst.filling):]
+}
+
+// write adds text to a file that has size bytes with all that it was given before. The file may differ only after flush.
+func (a *appender) write(file pagecache.File, size int64, text []byte) error {
+	if a.burst == nil && a.failure == nil {
+		toPageEnd := int(-size & (pagecache.Page - 1))
+		if !a.keepsPace(len(text)) || len(text) < toPageEnd {
+			_, err := file.Write(text)
+			return err
+		}
+		if _, err := file.Write(text[:toPageEnd]); err != nil {
+			return err
+		}
+		a.begin(file)
+		text = text[toPageEnd:]
+	}
+	for len(text) > 0 && a.failure == nil {
+		b := a.burst
+		fits := min(len(text), burstBytes-len(b.filling))
+		b.filling, text = append(b.filling, text[:fits]...), text[fits:]
+		if len(b.filling) == burstBytes {
+			b.full <- b.filling
+			next := <-b.written
+			b.filling, b.begun, a.failure = next.buffer, time.Now(), next.err
+			b.timer.Reset(burstTime)
+		}
+	}
+	return a.failure
+}
+
+func (a *appender) keepsPace(bytes int) bool {
+	if now := time.Now(); now.Sub(a.since) > burstTime {
+		a.recent, a.since = 0, now
+	}
+	a.recent += bytes
+	return a.recent >= burstBytes
+}
+
+func (a *appender) begin(file pagecache.File) {
+	b := &burst{file: file, begun: time.Now(), full: make(chan []byte, burstBuffers), written: make(chan outcome, burstBuffers)}
+	b.filling = spareBuffers.Get().(*burstBuffer)[:0]
+	for range burstBuffers - 1 {
+		b.written <- outcome{buffer: spareBuffers.Get().(*burstBuffer)[:0]}
+	}
+	b.timer = time.AfterFunc(burstTime, func() {
+		a.guard.Lock()
+		defer a.guard.Unlock()
+		if a.burst == b && time.Since(b.begun) >= burstTime {
+			_ = a.flush() // the error is kept
+		}
+	})
+	a.burst = b
+	go b.run()
+}
+
+// run writes nothing after a failure, since that would leave a gap.
+func (b *burst) run() {
+	defer close(b.written)
+	var err error
+	for buffer := range b.full {
+		if err == nil {
+			err = pagecache.Bypass(b.file, buffer)
+		}
+		b.written <- outcome{buffer[:0], err}
+	}
+}
+
+// flush returns once the file has all that write has taken. After an error, it lacks any amount of that.
+func (a *appender) flush() error {
+	if b := a.burst; b != nil {
+		b.timer.Stop()
+		b.full <- b.filling
+		close(b.full)
+		for done := range b.written {
+			a.failure = cmp.Or(a.failure, done.err)
+			spareBuffers.Put(asBurstBuffer(done.buffer))
+		}
+		a.burst = nil
+	}
+	return a.failure
+}
