@@ -3,68 +3,14 @@ package storage
 import (
 	"encoding/binary"
 	"errors"
-	"hash/crc32"
 	"maps"
 	"slices"
-
-	"github.com/klauspost/compress/s2"
-	"github.com/minio/minlz"
 
 	"github.com/walfeed/walfeed/internal/base/wire"
 	"github.com/walfeed/walfeed/internal/feed"
 	"github.com/walfeed/walfeed/internal/feed/stored"
 	"github.com/walfeed/walfeed/internal/pg"
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// packer compresses blocks, reusing its buffer. It writes MinLZ, which is the faster, and S2 for a block that may be
-// past MinLZ's limit. MinLZ's decoder tells the two apart, and so also reads format 1, which is all S2.
-type packer struct{ scratch []byte }
-
-func (p *packer) pack(block []byte) []byte {
-	var packed []byte
-	if len(block) > largeSize {
-		packed = p.compressInPieces(block)
-	} else {
-		packed = slices.Clone(p.compress(block)) // which, unlike make, clears nothing first
-	}
-	binary.LittleEndian.PutUint32(packed, crc32.Checksum(packed[crc32.Size:], castagnoli))
-	return packed
-}
-
-// room returns the packer's buffer, with at least the given size.
-func (p *packer) room(size int) []byte {
-	if size > len(p.scratch) {
-		p.scratch = make([]byte, size)
-	}
-	return p.scratch
-}
-
-// compress returns room for a checksum and then the compressed bytes, valid until the next call.
-func (p *packer) compress(block []byte) []byte {
-	packed := p.room(crc32.Size + minlz.MaxEncodedLen(len(block)))
-	compressed, err := minlz.Encode(packed[crc32.Size:], block, minlz.LevelSuperFast)
-	if err != nil {
-		panic(err) // largeSize is below MinLZ's limit
-	}
-	return append(packed[:crc32.Size], compressed...)
-}
-
-// compressInPieces is compress without a buffer of the block's own size.
-func (p *packer) compressInPieces(block []byte) []byte {
-	var pieces [][]byte
-	size := binary.MaxVarintLen64
-	for piece := range slices.Chunk(block, largeSize) {
-		compressed := slices.Clone(s2.Encode(p.room(s2.MaxEncodedLen(len(piece))), piece))
-		pieces, size = append(pieces, compressed), size+len(compressed)
-	}
-	packed, err := s2.ConcatBlocks(make([]byte, crc32.Size, crc32.Size+size), pieces...)
-	if err != nil {
-		panic(err) // stored.MaxRecord keeps a block below S2's limit
-	}
-	return packed
-}
 
 var (
 	errChecksum  = errors.New("its checksum is wrong")
@@ -76,20 +22,6 @@ func finished(in *wire.Reader) error {
 		return errMalformed
 	}
 	return nil
-}
-
-// unpackedSize returns 0 for a block too damaged to say.
-func unpackedSize(packed []byte) int {
-	size, _ := minlz.DecodedLen(packed[min(crc32.Size, len(packed)):])
-	return size
-}
-
-// unpack returns the block, in buffer if that has room.
-func unpack(buffer, packed []byte) ([]byte, error) {
-	if len(packed) < 4 || binary.LittleEndian.Uint32(packed) != crc32.Checksum(packed[4:], castagnoli) {
-		return nil, errChecksum
-	}
-	return minlz.Decode(buffer[:cap(buffer)], packed[4:])
 }
 
 // indexEntry describes a block of the feed, which has the commits that end after one LSN and up to another.
