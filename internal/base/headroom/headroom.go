@@ -17,19 +17,25 @@ const (
 	allowance    = 32 << 20
 	leastPercent = 15
 	mostPercent  = 100
+	// firstPercent puts the first collection off until the heap has 24 MiB. Most of what a start allocates stays.
+	firstPercent = 600
 )
 
 // Bound sets the collector's pace after each collection from now on, unless the user has set it with GOGC.
 func Bound() {
 	if os.Getenv("GOGC") == "" {
-		adjust(struct{}{})
+		pace(firstPercent)
 	}
 }
 
 func adjust(struct{}) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	debug.SetGCPercent(percentFor(live[0].Value.Uint64()))
+	pace(percentFor(live[0].Value.Uint64()))
+}
+
+func pace(percent int) {
+	debug.SetGCPercent(percent)
 	// The next collection frees this object. It has a pointer, so that it shares its memory with no other.
 	runtime.AddCleanup(new(*byte), adjust, struct{}{})
 }
