@@ -67,7 +67,7 @@ func (s *lazySocket) receive(p []byte) (int, error) {
 	if naps {
 		time.Sleep(max(s.nap, shortestNap))
 	}
-	n, err := s.Conn.Read(p)
+	n, err := readSocket(s.Conn, p)
 	switch {
 	case !s.lazy:
 		s.nap = 0
