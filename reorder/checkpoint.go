@@ -92,7 +92,8 @@ func (b *Buffer) Restore(top pg.XID, state []byte) error {
 		return &stored.Shape{ID: stored.ShapeID(in.Uvarint()), Definition: bytes.Clone(in.Bytes())}
 	}
 
-	t := &Txn{buffer: b, xid: top, saved: true, first: pg.LSN(in.Uvarint()), leftOut: in.Bool(), partial: in.Bool(), widens: in.Bool()}
+	t := &Txn{buffer: b}
+	t.progress = progress{xid: top, saved: true, first: pg.LSN(in.Uvarint()), leftOut: in.Bool(), partial: in.Bool(), widens: in.Bool()}
 	t.counters, t.tail = readCounters(&in), bytes.Clone(in.Bytes())
 	for range in.Count() {
 		s := spilledBlock{block: stored.BlockID(in.Uvarint()), size: number()}

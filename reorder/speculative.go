@@ -66,7 +66,8 @@ func (t *Txn) speculativeAt(place Place) int {
 
 func (t *Txn) dropSpeculative(i int) {
 	if i == len(t.speculative)-1 {
-		t.speculativeRows = t.speculativeRows[:t.speculative[i].start]
+		t.speculative, t.speculativeRows = t.speculative[:i], t.speculativeRows[:t.speculative[i].start]
+	} else {
+		t.speculative = slices.Delete(t.speculative, i, i+1)
 	}
-	t.speculative = slices.Delete(t.speculative, i, i+1)
 }

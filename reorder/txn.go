@@ -11,24 +11,30 @@ import (
 // Txn is an open top-level transaction, with the changes of all its subtransactions.
 type Txn struct {
 	buffer *Buffer
-	xid    pg.XID
-	first  pg.LSN
+	progress
 
-	spilled     []spilledBlock
-	spilledSize int64
+	// These keep their memory for the next transaction.
 	tail        []byte
 	shapes      shapeSet
-
-	counters
-	marks    markStack
-	failures []Failure
-	// restated is set just before the commit, so no checkpoint has it.
-	restated []*stored.SchemaChange
-
+	marks       markStack
 	toast       toast
 	speculative []speculativeRow
 	// speculativeRows holds their records, one after another.
 	speculativeRows []byte
+}
+
+// progress is the part of a transaction that starts from zero.
+type progress struct {
+	xid   pg.XID
+	first pg.LSN
+
+	spilled     []spilledBlock
+	spilledSize int64
+
+	counters
+	failures []Failure
+	// restated is set just before the commit, so no checkpoint has it.
+	restated []*stored.SchemaChange
 
 	// leftOut says that the filter dropped some of its rows or columns, and partial that it has since been widened.
 	leftOut, partial bool
@@ -68,10 +74,9 @@ func (t *Txn) reset() {
 	t.dropChunks()
 	stored.Recycle(t.tail)
 	clear(t.shapes.list)
-	*t = Txn{
-		buffer: t.buffer, tail: reusable(t.tail), shapes: shapeSet{list: t.shapes.list[:0]}, marks: markStack{latest: t.marks.latest[:0]},
-		toast: t.toast, speculative: t.speculative[:0], speculativeRows: reusable(t.speculativeRows),
-	}
+	t.tail, t.shapes, t.marks = reusable(t.tail), shapeSet{list: t.shapes.list[:0]}, markStack{latest: t.marks.latest[:0]}
+	t.speculative, t.speculativeRows = t.speculative[:0], reusable(t.speculativeRows)
+	t.progress = progress{}
 }
 
 func reusable(buffer []byte) []byte {

@@ -2,6 +2,7 @@
 package pg
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
 	"math/bits"
@@ -32,10 +33,16 @@ func (l LSN) Append(dst []byte) []byte {
 }
 
 func appendHex(dst []byte, n uint32) []byte {
-	for shift := (bits.Len32(n|1) - 1) &^ 3; shift >= 0; shift -= 4 {
-		dst = append(dst, "0123456789ABCDEF"[n>>shift&15])
-	}
-	return dst
+	const ones = 0x0101010101010101
+	// Each digit gets a byte of its own, and those above 9 carry into its high half.
+	digits := uint64(n)
+	digits = (digits | digits<<16) & 0x0000ffff_0000ffff
+	digits = (digits | digits<<8) & 0x00ff_00ff_00ff_00ff
+	digits = (digits | digits<<4) & (ones * 0x0f)
+	letters := (digits + ones*6) >> 4 & ones
+	var text [8]byte
+	binary.BigEndian.PutUint64(text[:], digits+ones*'0'+letters*('A'-'0'-10))
+	return append(dst, text[bits.LeadingZeros32(n|1)/4:]...)
 }
 
 func (l LSN) String() string { return string(l.Append(nil)) }

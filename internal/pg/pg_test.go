@@ -6,7 +6,7 @@ import (
 )
 
 func TestLSNText(t *testing.T) {
-	for text, want := range map[string]LSN{"0/0": 0, "0/10": 16, "16/B374D848": 0x16B374D848, "FFFFFFFF/FFFFFFFF": MaxLSN} {
+	for text, want := range map[string]LSN{"0/0": 0, "0/10": 16, "1234567/89ABCDEF": 0x123456789ABCDEF, "16/B374D848": 0x16B374D848, "FFFFFFFF/FFFFFFFF": MaxLSN} {
 		if got, err := ParseLSN(text); err != nil || got != want || want.String() != text {
 			t.Errorf("%s is read as %s: %v", text, got, err)
 		}

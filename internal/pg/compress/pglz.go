@@ -18,7 +18,7 @@ const (
 var errMatch = errors.New("a match is cut short or points outside the output")
 
 func expandPGLZ(dst, src []byte) error {
-	in, out := 0, 0
+	in, out := expandMostPGLZ(dst, src)
 	// The bit above the control byte's own marks the end of the group.
 	control := uint(1)
 	for in < len(src) && out < len(dst) {
@@ -61,13 +61,62 @@ func expandPGLZ(dst, src []byte) error {
 			out = end
 			continue
 		}
-		// A match that overlaps its own output is periodic, so each copy may double the last.
-		for out < end {
-			out += copy(dst[out:end], dst[from:out])
-		}
+		repeat(dst[from:end], distance)
+		out = end
 	}
 	if in != len(src) || out != len(dst) {
 		return errSize
 	}
 	return nil
+}
+
+const (
+	// stride is how much is copied at once, which may be more than an item has.
+	stride = 16
+	// No group takes more input or gives more output than this, with what its last copy oversteps.
+	groupInput  = 1 + 8*3 + stride
+	groupOutput = 8*(extendedMatch+255) + stride
+)
+
+// expandMostPGLZ expands the groups that are far from both ends, where no item can be cut short. It returns how far
+// it has come, and leaves a group with a fault to its caller.
+func expandMostPGLZ(dst, src []byte) (in, out int) {
+	for in+groupInput <= len(src) && out+groupOutput <= len(dst) {
+		group := (*[groupInput]byte)(src[in:])
+		control, at, end := uint(group[0])|1<<8, 1, out
+		for {
+			// There may be no literals, but copying costs less than asking.
+			literals := bits.TrailingZeros(control) & 15
+			*(*[8]byte)(dst[end : end+8]) = [8]byte(group[at&31:])
+			at, end, control = at+literals, end+literals, control>>literals>>1
+			if control == 0 {
+				break
+			}
+			match := int(binary.LittleEndian.Uint32(group[at&31:]))
+			length, distance := match&15+shortestMatch, match&0xf0<<4|match>>8&0xff
+			if at += 2; length == extendedMatch {
+				at, length = at+1, length+match>>16&0xff
+			}
+			switch {
+			case distance == 0 || distance > end:
+				return in, out
+			case distance >= stride:
+				for to := end; to < end+length; to += stride {
+					*(*[stride]byte)(dst[to : to+stride]) = [stride]byte(dst[to-distance : to-distance+stride])
+				}
+			default:
+				repeat(dst[end-distance:end+length], distance)
+			}
+			end += length
+		}
+		in, out = in+at, end
+	}
+	return in, out
+}
+
+// repeat fills text with its first bytes. It is periodic, so each copy may double the last.
+func repeat(text []byte, period int) {
+	for filled := period; filled < len(text); {
+		filled += copy(text[filled:], text[:filled])
+	}
 }
