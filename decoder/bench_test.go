@@ -72,30 +72,40 @@ func benchmarkRecording(b *testing.B, r *recording) {
 	}
 }
 
-// BenchmarkDecode decodes real WAL into a store that keeps nothing. Its bytes are those of the WAL.
-// In a profile, focus on Decoder..Decode to leave out the recording.
-func BenchmarkDecode(b *testing.B) {
-	b.Run("workload=pgbench", func(b *testing.B) {
+// workloads each record themselves on a server of their own.
+var workloads = []struct {
+	name   string
+	record func(*testing.B) *recording
+}{
+	{"pgbench", func(b *testing.B) *recording {
 		s := startServer(b, pgtest.Newest())
 		must(s.Command("pgbench", "-i", "-q", db).Output())
 		r := record(b, s)
-		must(s.Command("pgbench", "-n", "-M", "prepared", "-t", "20000", db).Output())
-		benchmarkRecording(b, r)
-	})
-	for _, w := range []struct{ name, columns, values string }{
-		{"bulk", "id bigint primary key, at timestamptz, total numeric(12,2), paid bool, note text",
-			"i, '2026-01-01'::timestamptz + i * interval '1.5 s', i / 7.0, i % 2 = 0, md5(i::text) from generate_series(1, 200000) i"},
-		{"jsonb", "id bigint primary key, doc jsonb",
-			`i, (select jsonb_agg(jsonb_build_object('sku', md5(i || ':' || n), 'price', n * 1.25, 'tags', array['new', 'sale']))
-			from generate_series(0, i % 50) n) from generate_series(1, 10000) i`},
-	} {
-		b.Run("workload="+w.name, func(b *testing.B) {
-			s := startServer(b, pgtest.Newest())
-			s.Exec(b, db, "create table t ("+w.columns+")")
-			r := record(b, s)
-			s.Exec(b, db, "insert into t select "+w.values)
-			benchmarkRecording(b, r)
-		})
+		must(s.Command("pgbench", "-n", "-M", "prepared", "-t", "40000", db).Output())
+		return r
+	}},
+	{"bulk", inserting("id bigint primary key, at timestamptz, total numeric(12,2), paid bool, note text",
+		"i, '2026-01-01'::timestamptz + i * interval '1.5 s', i / 7.0, i % 2 = 0, md5(i::text) from generate_series(1, 500000) i")},
+	{"jsonb", inserting("id bigint primary key, doc jsonb",
+		`i, (select jsonb_agg(jsonb_build_object('sku', md5(i || ':' || n), 'price', n * 1.25, 'tags', array['new', 'sale']))
+		from generate_series(0, i % 50) n) from generate_series(1, 40000) i`)},
+}
+
+func inserting(columns, values string) func(*testing.B) *recording {
+	return func(b *testing.B) *recording {
+		s := startServer(b, pgtest.Newest())
+		s.Exec(b, db, "create table t ("+columns+")")
+		r := record(b, s)
+		s.Exec(b, db, "insert into t select "+values)
+		return r
+	}
+}
+
+// BenchmarkDecode decodes real WAL into a store that keeps nothing. Its bytes are those of the WAL.
+// In a profile, focus on Decoder..Decode to leave out the recording.
+func BenchmarkDecode(b *testing.B) {
+	for _, w := range workloads {
+		b.Run("workload="+w.name, func(b *testing.B) { benchmarkRecording(b, w.record(b)) })
 	}
 }
 

@@ -271,3 +271,48 @@ func TestTemporaryTablesLeaveLittleBehind(t *testing.T) {
 		t.Errorf("a table that is gone takes %d bytes of a checkpoint", each)
 	}
 }
+
+// The rows of a new temporary table lie dormant, and must be there for whatever comes to need them.
+func TestTemporaryTablesThatComeToMatter(t *testing.T) {
+	pgtest.ForEachMajor(t, func(t *testing.T, major int) {
+		s := startServer(t, major)
+		s.Exec(t, db, "create table a (n int); create table b (n int)")
+		r := record(t, s)
+		query := querier(s.Connect(t, db))
+		for _, statement := range []string{
+			// Used by its own transaction, after a row and a change of its own.
+			`begin; create temp table x (id int primary key, note text); insert into a values (1); alter table x add more int;
+				alter table a add x x; insert into a values (2, '(1,one,2)'); commit`,
+			// Used by a later one.
+			"create temp table y (id int)",
+			"alter table b add y y; insert into b values (3, '(3)')",
+			// A rollback takes back what its subtransaction announced, though older rows woke after that.
+			`begin; alter table b add m int; create temp table z (id int); savepoint s; insert into b (n) values (0);
+				alter table a add lost int; rollback to s; insert into b (n) values (4); alter table a add z z;
+				insert into a (n, z) values (5, '(5)'); commit`,
+			// Made and dropped on either side of savepoints.
+			`begin; create temp table v (id int); savepoint s; drop table v; create temp table v (other text); rollback to s;
+				alter table b add v v; insert into b (n, v) values (6, '(6)'); commit`,
+			"begin; savepoint s; create temp table w (id int); release s; drop table w; create temp table w (t text); commit",
+			"alter table b drop v, drop y, add w w; insert into b (n, w) values (7, '(seven)')",
+			// More rows than may lie dormant.
+			loop(40, "execute format('create temp table many%s (id int primary key, t text)', i)") +
+				"; alter table a drop x, drop z, add first many1, add last many40; insert into a values (8, '(1,a)', '(40,b)')",
+		} {
+			must(query(statement))
+		}
+		p := r.stop().replay(t)
+		check(t, p.decode(r.stream))
+		requireSame(t, p.events(outline), []string{
+			`insert a {"n":1}`, "alter a", `insert a {"n":2,"x":"(1,one,2)"}`,
+			"alter b", `insert b {"n":3,"y":"(3)"}`,
+			"alter b", `insert b {"n":4,"y":null,"m":null}`, "alter a", `insert a {"n":5,"x":null,"z":"(5)"}`,
+			"alter b", `insert b {"n":6,"y":null,"m":null,"v":"(6)"}`,
+			"alter b", `insert b {"n":7,"m":null,"w":"(seven)"}`,
+			"alter a", `insert a {"n":8,"first":"(1,a)","last":"(40,b)"}`,
+		})
+		if major == pgtest.Newest() {
+			testRestarts(t, r, p.events(describe))
+		}
+	})
+}

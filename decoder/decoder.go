@@ -90,25 +90,27 @@ func (d *Decoder) NewReader() *wal.Reader { return wal.NewReader(d.layout, d.geo
 // Decode takes that reader's next batch. After an error the decoder is of no more use,
 // but all that it gave to the store before is right. Only after [catalog.ErrUnknownPage] can it go on, with a new reader.
 func (d *Decoder) Decode(batch *wal.Batch) error {
-	const touchedAtOnce = 64
 	if d.failure != nil {
 		return d.failure
 	}
-	record, decoded, failure := &d.record, batch.Frames, batch.Err
-	for i := range batch.Frames {
-		if i%touchedAtOnce == 0 {
-			batch.Touch(i, touchedAtOnce)
+	decoded, failure := batch.Frames, batch.Err
+	for i := range decoded {
+		batch.Prefetch(i)
+		frame, route := &decoded[i], status.RouteSkipped
+		if d.concerns(frame) {
+			var err error
+			d.record.Frame = *frame
+			if route, err = d.route(&d.record); err != nil {
+				decoded, failure = decoded[:i], err
+				break
+			}
 		}
-		record.Frame = batch.Frames[i]
-		route, err := d.route(record)
-		if err != nil {
-			decoded, failure = batch.Frames[:i], err
-			break
-		}
-		tally := &d.records[record.Manager][route]
+		tally := &d.records[frame.Manager][route]
 		tally.Records++
-		tally.Bytes += uint64(record.Size())
-		d.position = wal.Position{End: record.End, Previous: record.Start}
+		tally.Bytes += uint64(frame.Size())
+	}
+	if last := len(decoded) - 1; last >= 0 {
+		d.position = wal.Position{End: decoded[last].End, Previous: decoded[last].Start}
 	}
 	d.landmarks.note(decoded)
 	d.builder.Advance(d.position.End)
@@ -121,16 +123,15 @@ func (d *Decoder) Decode(batch *wal.Batch) error {
 // Position returns the point up to which the WAL has been decoded.
 func (d *Decoder) Position() pg.LSN { return d.position.End }
 
+// concerns reports whether a record is worth parsing.
+func (d *Decoder) concerns(frame *wal.Frame) bool {
+	const routed uint64 = 1<<wal.ManagerHeap | 1<<wal.ManagerHeap2 | 1<<wal.ManagerXact | 1<<wal.ManagerMessage |
+		1<<wal.ManagerXLOG | 1<<wal.ManagerStandby | 1<<wal.ManagerDatabase | 1<<wal.ManagerRelMap
+	// Of any other record, only the first of a subtransaction matters, for naming its top-level transaction.
+	return routed>>frame.Manager&1 != 0 || frame.XID != 0 && frame.XID != d.lastXID
+}
+
 func (d *Decoder) route(record *wal.Record) (status.Route, error) {
-	switch record.Manager {
-	case wal.ManagerHeap, wal.ManagerHeap2, wal.ManagerXact, wal.ManagerMessage,
-		wal.ManagerXLOG, wal.ManagerStandby, wal.ManagerDatabase, wal.ManagerRelMap:
-	default:
-		// Of any other record, only the first of a subtransaction matters, for naming its top-level transaction.
-		if record.XID == 0 || record.XID == d.lastXID {
-			return status.RouteSkipped, nil
-		}
-	}
 	if err := record.Parse(); err != nil {
 		return 0, err
 	}

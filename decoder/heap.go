@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/walfeed/walfeed/internal/feed/stored"
+	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/pg/catalog"
 	"github.com/walfeed/walfeed/internal/pg/heap"
 	"github.com/walfeed/walfeed/internal/pg/wal"
@@ -34,6 +35,8 @@ func (d *Decoder) routeHeap(record *wal.Record) (status.Route, error) {
 		return status.RouteSkipped, nil
 	case !change.Logical && d.catalog.Watches(block):
 		return status.RouteCatalog, d.replayCatalog(record, op)
+	case op == wal.HeapDelete && block.File.Number < pg.FirstUserOID:
+		return status.RouteSkipped, nil // only the files that initdb made have such numbers
 	case !change.Logical && op != wal.HeapDelete && op != wal.HeapConfirm:
 		// The server logs no tuple for decoding from the other catalogs, or from what CLUSTER copies.
 		return status.RouteSkipped, d.verifyLevel(record, op)
@@ -165,7 +168,7 @@ var rowKinds = [...]stored.Kind{wal.HeapInsert: stored.Insert, wal.HeapUpdate: s
 func (d *Decoder) addRows(t *reorder.Txn, relation *catalog.Relation, record *wal.Record, op wal.HeapOp, by catalog.Writer) error {
 	change, data := &d.change, record.Blocks[0].Data
 	if change.Speculative {
-		tail, err := d.rows.append(t.SpeculativeTail(), t, relation, stored.Insert, change, data)
+		tail, err := d.rows.append(t.SpeculativeTail(), t, relation, stored.Insert, record, change, data)
 		if err == nil {
 			t.Speculate(by.XID, placeOf(record, change.Offset), tail, relation.Shape)
 		}
@@ -192,7 +195,7 @@ func (d *Decoder) addRows(t *reorder.Txn, relation *catalog.Relation, record *wa
 }
 
 func (d *Decoder) addRow(t *reorder.Txn, relation *catalog.Relation, kind stored.Kind, tuple []byte) error {
-	tail, err := d.rows.append(t.Tail(), t, relation, kind, &d.change, tuple)
+	tail, err := d.rows.append(t.Tail(), t, relation, kind, &d.record, &d.change, tuple)
 	if err == nil {
 		t.Add(tail, relation.Shape)
 	}

@@ -27,6 +27,10 @@ type rowWriter struct {
 	// old is where each value of the old row lies in the output; empty for a column without one.
 	old       []span
 	unchanged []byte
+
+	// These are nil unless rows are printed ahead.
+	guesses *guesses
+	printed *Printed
 }
 
 type span struct{ start, end int }
@@ -41,22 +45,29 @@ var (
 	errTooLarge = fmt.Errorf("it takes more than %d GiB as JSON", stored.MaxRecord>>30)
 )
 
-// append adds one row's record to dst. tuple is the new row as it is logged.
-func (w *rowWriter) append(dst []byte, t *reorder.Txn, r *catalog.Relation, kind stored.Kind, change *wal.RowChange, tuple []byte) (_ []byte, err error) {
+// append adds one row's record to dst. tuple is the new row, as the WAL's record has it.
+//
+// A table's codec prints nearly every row in one go. It declines those with an out-of-line value or a fault,
+// which are then taken value by value.
+func (w *rowWriter) append(dst []byte, t *reorder.Txn, r *catalog.Relation, kind stored.Kind, from *wal.Record, change *wal.RowChange, tuple []byte) (_ []byte, err error) {
 	start := len(dst)
 	dst = stored.StartRow(dst)
-	oldStart := len(dst)
-	w.old = w.old[:0]
-	if change.Old != nil {
+	oldStart, printed := len(dst), false
+	w.old, w.unchanged = w.old[:0], w.unchanged[:0]
+	if change.OldIsWhole && !heap.HasExternal(tuple) {
+		dst, printed = w.printer.AppendRow(dst, r.RowCodec(), change.Old)
+	}
+	if change.Old != nil && !printed {
 		if dst, err = w.appendOld(dst, r, change); err != nil {
 			return nil, err
 		}
 	}
 	newStart := len(dst)
-	w.unchanged = w.unchanged[:0]
 	if kind != stored.Delete {
-		if dst, err = w.appendNew(dst, t, r, kind, tuple); err != nil {
-			return nil, err
+		if dst, printed = w.appendInOneGo(dst, r.RowCodec(), from, tuple); !printed {
+			if dst, err = w.appendNew(dst, t, r, kind, tuple); err != nil {
+				return nil, err
+			}
 		}
 	}
 	newEnd := len(dst)
@@ -68,6 +79,18 @@ func (w *rowWriter) append(dst []byte, t *reorder.Txn, r *catalog.Relation, kind
 	}
 	stored.FinishRow(dst[start:], kind, r.Shape.ID, newStart-oldStart, newEnd-newStart)
 	return dst, nil
+}
+
+func (w *rowWriter) appendInOneGo(dst []byte, codec *pgtext.RowCodec, from *wal.Record, tuple []byte) (_ []byte, printed bool) {
+	if w.printed != nil {
+		if text := w.printed.take(from.Start, tuple, codec); text != nil {
+			return append(dst, text...), true
+		}
+	}
+	if w.guesses != nil {
+		w.guesses.set(&from.Blocks[0].File, codec)
+	}
+	return w.printer.AppendRow(dst, codec, tuple)
 }
 
 // split finds the tuple's attributes, and returns how many it stores.
@@ -118,12 +141,8 @@ func (w *rowWriter) appendNew(dst []byte, t *reorder.Txn, r *catalog.Relation, k
 		switch value := w.values[column.Index]; {
 		case value == nil:
 			dst = appendAbsent(dst, column, stored)
-		case !column.Varlena:
-			dst, err = w.printer.AppendJSON(jsontext.AppendPadded(dst, column.Key), column.Codec, value)
 		default:
-			if payload, plain := heap.Uncompressed(value); plain {
-				dst, err = w.printer.AppendJSON(jsontext.AppendPadded(dst, column.Key), column.Codec, payload)
-			} else if pointer, external := heap.External(value); external {
+			if pointer, external := heap.External(value); external && column.Varlena {
 				dst, err = w.appendExternal(dst, t, r, i, kind, pointer)
 			} else {
 				dst, err = w.appendInline(append(dst, column.Key...), column, value)

@@ -32,7 +32,7 @@ var everPatient = pgtest.Setting("wal_sender_timeout", "0")
 func newFaultFeed(t *testing.T, s *pgtest.Server, flags ...string) *rig.Feed {
 	t.Helper()
 	s.Exec(t, "postgres", "create table if not exists t (id int primary key)", "create table if not exists bulk (id serial primary key, note text)")
-	return rig.New(t, s, "postgres", append([]string{"--checkpoint-interval", "50ms"}, flags...)...)
+	return rig.New(t, s, "postgres", append([]string{"--checkpoint-interval", "50ms"}, flags...)...).OnCores(4)
 }
 
 // commitRows commits each row of t by itself.

@@ -55,9 +55,9 @@ func randomRound(t *testing.T, major int, seed uint64, batches int) {
 	pause := func(most time.Duration) { time.Sleep(time.Duration(random.Int64N(int64(most)))) }
 	s, db := pgtest.Start(t, major, pgtest.SegmentSize(1), pgtest.InitdbArgs("--data-checksums"),
 		pgtest.Setting("wal_compression", []string{"off", "pglz"}[seed%2])), "postgres"
-	calm := rig.New(t, s, db, "--checkpoint-interval", "1h").Init()
+	calm := rig.New(t, s, db, "--checkpoint-interval", "1h").OnCores(2).Init()
 	live := rig.New(t, s, db, "--memory", leastMemory, "--checkpoint-interval", "5ms").Init()
-	late := rig.New(t, s, db, "--memory", leastMemory, "--checkpoint-interval", "40ms").Init()
+	late := rig.New(t, s, db, "--memory", leastMemory, "--checkpoint-interval", "40ms").OnCores(8).Init()
 	o := oracle.New(t, s, db)
 
 	w, err := workload.New(t.Context(), s, db, workload.Options{Seed: seed})

@@ -39,7 +39,7 @@ func play(t *testing.T, s *pgtest.Server, db string, o *oracle.Oracle, names ...
 // while it runs, checkpointing all the time. Both feeds must be the same bytes, and what the server says.
 func equalsPgoutput(t *testing.T, s *pgtest.Server, db string, work func(*oracle.Oracle)) []rig.Event {
 	t.Helper()
-	late, live := rig.New(t, s, db).Init(), rig.New(t, s, db, "--checkpoint-interval", "10ms").Init()
+	late, live := rig.New(t, s, db).OnCores(8).Init(), rig.New(t, s, db, "--checkpoint-interval", "10ms").OnCores(2).Init()
 	o := oracle.New(t, s, db)
 	running := live.Start()
 	work(o)

@@ -2,6 +2,7 @@ package jsontext
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -33,6 +34,7 @@ func checkString(t *testing.T, s string) {
 	if plain := len(want) == utf8.RuneCountInString(s)+2; IsPlainASCII([]byte(s)) != plain {
 		t.Fatalf("IsPlainASCII(%q) is not %t", s, plain)
 	}
+	checkPlain(t, s)
 	if got := AppendUnquoted(nil, want); string(got) != s {
 		t.Fatalf("AppendUnquoted(%s) = %q", want, got)
 	}
@@ -41,10 +43,24 @@ func checkString(t *testing.T, s string) {
 	}
 }
 
+func checkPlain(t *testing.T, s string) {
+	room, plain := []byte(strings.Repeat("-", len(s)+1)), IsPlainASCII([]byte(s))
+	if PutIfPlain(room, []byte(s)) != plain || plain && string(room) != s+"-" {
+		t.Fatalf("PutIfPlain(%q) leaves %q, or is not %t", s, room, plain)
+	}
+	if portableCopyIfPlain(room, []byte(s)) != plain || string(room) != s+"-" {
+		t.Fatalf("portableCopyIfPlain(%q) leaves %q, or is not %t", s, room, plain)
+	}
+	word := binary.LittleEndian.Uint64([]byte(s + `""""""""`))
+	if n := min(len(s), 8); BeginsPlain(word, n) != (PlainPrefix([]byte(s)) >= n) {
+		t.Fatalf("BeginsPlain is wrong of %q", s)
+	}
+}
+
 func TestEveryCharacterAtEveryPlace(t *testing.T) {
 	for r := range rune(0x100) {
-		for before := range 18 {
-			for _, after := range []int{0, 1, 7, 8, 9} {
+		for before := range 35 {
+			for _, after := range []int{0, 1, 7, 8, 9, 15, 16} {
 				checkString(t, strings.Repeat("#", before)+string(r)+strings.Repeat(" ", after))
 			}
 		}
@@ -102,6 +118,10 @@ func TestIntegers(t *testing.T) {
 		}
 		if got := string(AppendInt(nil, int64(n))); got != strconv.FormatInt(int64(n), 10) {
 			t.Fatalf("AppendInt(%d) = %s", int64(n), got)
+		}
+		var room [IntRoom]byte
+		if got := string(room[:PutInt(&room, int64(n))]); got != strconv.FormatInt(int64(n), 10) {
+			t.Fatalf("PutInt(%d) = %s", int64(n), got)
 		}
 		width := 1 + random.IntN(8)
 		if got := string(AppendDigits(nil, uint32(n%1e8), width)); got != fmt.Sprintf("%08d", n%1e8)[8-width:] {

@@ -54,6 +54,22 @@ func AppendUint(dst []byte, n uint64) []byte {
 	return dst[:len(dst)-leading]
 }
 
+// IntRoom is how many bytes [PutInt] may write.
+const IntRoom = 32
+
+// PutInt is [AppendInt] for the start of a buffer that is known to have room. It returns the length.
+func PutInt(dst *[IntRoom]byte, n int64) int {
+	dst[0] = '-'
+	at, magnitude := int(uint64(n)>>63), uint64(max(n, -n))
+	if magnitude >= 1e8 {
+		return len(AppendInt(dst[:0], n))
+	}
+	digits := spread(magnitude)
+	leading := bits.TrailingZeros64(digits|1<<56) / 8
+	binary.LittleEndian.PutUint64(dst[at:], (digits|zeros)>>(8*leading&63))
+	return at + 8 - leading
+}
+
 // AppendDigits appends the last width digits of n < 1e8, with leading zeros. The width is 1 to 8.
 func AppendDigits(dst []byte, n uint32, width int) []byte {
 	dst = binary.LittleEndian.AppendUint64(dst, (spread(uint64(n))|zeros)>>(8*(8-width)&63))

@@ -31,7 +31,7 @@ func (s *walSource) openScan(ctx context.Context, host source.Host, start pg.LSN
 	}
 	reader := wal.NewReader(layout, id.Geometry, wal.Position{End: start})
 	reader.SkipUnbegun()
-	return &scan{layout: layout, receiver: startReceiver(stream, reader), keepOpen: context.AfterFunc(ctx, stream.Close), received: start}, nil
+	return &scan{layout: layout, receiver: startReceiver(stream, reader, nil), keepOpen: context.AfterFunc(ctx, stream.Close), received: start}, nil
 }
 
 // visitUpTo visits every record that ends at or before end, and maybe some more.

@@ -8,6 +8,7 @@ import (
 	"sort"
 	"time"
 
+	"github.com/walfeed/walfeed/decoder"
 	"github.com/walfeed/walfeed/internal/ingest"
 	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/pg/catalog"
@@ -39,11 +40,15 @@ func (s *walSource) openStream(ctx context.Context, session *source.Session, rep
 	id := s.Folder.Identity()
 	d := &decodedStream{source: s, session: session}
 	var reader *wal.Reader
+	var printers *decoder.Printers
 	_ = s.Pipeline.Use(func() error { // it cannot fail
 		d.received = s.decoder.Position()
 		nearby := d.received - min(pg.LSN(id.Geometry.Segment), d.received)
 		d.overlap = newOverlap(s.decoder.Landmarks(), max(nearby, s.removedThrough+1), d.received)
 		reader = s.decoder.NewReaderAt(d.overlap.start())
+		if count := printerCount(); count > 0 {
+			printers = s.decoder.NewPrinters(count)
+		}
 		return nil
 	})
 	from := fromAnywhere{source: s, server: fromServer{host: session.Host, id: id, replica: replica}, archiveFrom: d.received}
@@ -51,7 +56,7 @@ func (s *walSource) openStream(ctx context.Context, session *source.Session, rep
 	if err != nil {
 		return nil, err
 	}
-	d.receiver, d.watchdog, d.keepOpen = startReceiver(stream, reader), s.Watch(stream.Close), context.AfterFunc(ctx, stream.Close)
+	d.receiver, d.watchdog, d.keepOpen = startReceiver(stream, reader, printers), s.Watch(stream.Close), context.AfterFunc(ctx, stream.Close)
 	return d, nil
 }
 
@@ -61,28 +66,29 @@ func (d *decodedStream) advance(ctx context.Context) error {
 	a := <-d.receiver.full
 	d.watchdog.Resume()
 	defer d.receiver.release(a)
+	a.printed.Wait()
 	s := d.source
 	s.Gauges.ServerEnd.Raise(a.server)
 	frames, err := d.overlap.skip(&a.batch)
 	for err == nil && len(frames) > 0 && frames[len(frames)-1].End > s.Standbys.Flushed() {
-		frames, err = d.decodeFlushed(ctx, frames)
+		frames, err = d.decodeFlushed(ctx, frames, &a.printed)
 	}
 	if err != nil {
 		return err
 	}
-	if err = d.decode(&wal.Batch{Frames: frames, Err: a.batch.Err}); err == nil {
+	if err = d.decode(&wal.Batch{Frames: frames, Err: a.batch.Err}, &a.printed); err == nil {
 		d.received = max(d.received, a.received)
 	}
 	s.Pipeline.Publish(d.received)
 	return cmp.Or(err, a.ended)
 }
 
-func (d *decodedStream) decode(batch *wal.Batch) error {
-	return d.source.Pipeline.Use(func() error { return d.source.decoder.Decode(batch) })
+func (d *decodedStream) decode(batch *wal.Batch, printed *decoder.Printed) error {
+	return d.source.Pipeline.Use(func() error { return d.source.decoder.DecodePrinted(batch, printed) })
 }
 
 // decodeFlushed waits until the standbys have the first frame, decodes those that they have, and returns the rest.
-func (d *decodedStream) decodeFlushed(ctx context.Context, frames []wal.Frame) ([]wal.Frame, error) {
+func (d *decodedStream) decodeFlushed(ctx context.Context, frames []wal.Frame, printed *decoder.Printed) ([]wal.Frame, error) {
 	s := d.source
 	holding, cancel := context.WithTimeout(ctx, longestHold)
 	defer cancel()
@@ -97,7 +103,7 @@ func (d *decodedStream) decodeFlushed(ctx context.Context, frames []wal.Frame) (
 	d.watchdog.Resume()
 	flushed := s.Standbys.Flushed()
 	count := sort.Search(len(frames), func(i int) bool { return frames[i].End > flushed })
-	err := d.decode(&wal.Batch{Frames: frames[:count]})
+	err := d.decode(&wal.Batch{Frames: frames[:count]}, printed)
 	s.Pipeline.Publish(0)
 	return frames[count:], err
 }

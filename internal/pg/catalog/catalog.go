@@ -43,6 +43,8 @@ type SystemColumn struct {
 	Align  uint8  `json:"align"`
 }
 
+func (c SystemColumn) layout() heap.Layout { return heap.Layout{Len: c.Length, Align: c.Align} }
+
 // fileKey names a file of the database. Its tablespace is 0 for the database's own, as in pg_class.
 // It is one word, because every record looks one up.
 type fileKey uint64
@@ -71,6 +73,7 @@ type Catalog struct {
 	tablespace, movingTo pg.OID
 	watched              intmap.Map[fileKey, kind]
 	pages                map[pageKey]*page
+	recent               [kinds]recentPage
 	origins              origins
 
 	// The upper layer. A key's versions are in WAL order.
@@ -85,6 +88,11 @@ type Catalog struct {
 	builtIn   map[pg.OID]printing
 	nextShape stored.ShapeID
 	unsaved   unsaved
+	// spare has the lists of an ended transaction, for the next.
+	spare struct {
+		freed   []freedTuple
+		dormant []dormantRow
+	}
 
 	decompressor compress.Decompressor
 	detoaster    heap.Detoaster
@@ -104,7 +112,7 @@ func newCatalog(dialect *Dialect, builder *snapbuild.Builder) (*Catalog, error) 
 		builtIn: map[pg.OID]printing{}, unsaved: newUnsaved(),
 	}
 	for k := range kinds {
-		if c.extractor[k], err = newExtractor(dialect, &systemTables[k]); err != nil {
+		if c.extractor[k], err = newExtractor(dialect, k); err != nil {
 			return nil, err
 		}
 	}

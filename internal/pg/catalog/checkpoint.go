@@ -20,7 +20,8 @@ import (
 //	"h"                          the header below, as JSON
 //	"r" kind, number, oid        count × (xmin, xmax, fields)
 //	"p" tablespace, file, page   since, count × tuple; since format 2, no tuples may be followed by the image in S2
-//	"t" xid                      generation, count × (action, xid, key, [note]), pending, shared, affected, unannounced
+//	"t" xid                      generation, count × (action, xid, key, [note]), pending, shared, affected, unannounced;
+//	                             since format 2, count × (kind, xid, relation, page, offset, tuple) of its dormant rows
 //
 //	note: kind, generation, change as JSON
 const (
@@ -88,13 +89,12 @@ func (c *Catalog) Save(put func(name string, value []byte)) error {
 		}
 	}
 	for k := range c.unsaved.pages {
-		name := wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint([]byte{entryPage}, k.file.tablespace()), k.file.number()), k.number)
-		put(string(name), c.pages[k].encode())
+		put(string(appendPageKey([]byte{entryPage}, k)), c.pages[k].encode())
 	}
 	for top := range c.unsaved.txns.Keys() {
 		put(string(binary.AppendUvarint([]byte{entryTxn}, uint64(top))), c.txns.Get(top).save())
 	}
-	c.unsaved = newUnsaved()
+	c.unsaved, c.recent = newUnsaved(), [kinds]recentPage{}
 	return err
 }
 
@@ -104,6 +104,14 @@ func appendKey(dst []byte, k key) []byte {
 
 func readKey(in *wire.Reader) key {
 	return key{kind(in.Uvarint()) % kinds, int16(in.Uvarint()), pg.OID(in.Uvarint())}
+}
+
+func appendPageKey(dst []byte, k pageKey) []byte {
+	return wire.AppendUvarint(wire.AppendUvarint(wire.AppendUvarint(dst, k.file.tablespace()), k.file.number()), k.number)
+}
+
+func readPageKey(in *wire.Reader) pageKey {
+	return pageKey{fileKeyOf(pg.OID(in.Uvarint()), pg.OID(in.Uvarint())), in.Uvarint()}
 }
 
 func encodeVersions(versions []*version) []byte {
@@ -162,7 +170,7 @@ func (t *Txn) save() []byte {
 			out = appendKey(out, k)
 		}
 	}
-	return wire.AppendList(wire.AppendList(out, t.affected.list), t.unannounced.list)
+	return t.appendDormant(wire.AppendList(wire.AppendList(out, t.affected.list), t.unannounced.list))
 }
 
 // Restore rebuilds the catalog from every entry that Save has handed over and not taken back.
@@ -211,7 +219,7 @@ func (c *Catalog) restoreEntry(name string, value []byte) error {
 		if in.Len() > 0 {
 			p.pack(in.Rest())
 		}
-		c.pages[pageKey{fileKeyOf(pg.OID(id.Uvarint()), pg.OID(id.Uvarint())), id.Uvarint()}] = p
+		c.pages[readPageKey(&id)] = p
 	case entryTxn:
 		t := &Txn{catalog: c, top: pg.XID(id.Uvarint()), saved: true}
 		c.txns.Set(t.top, t)
@@ -245,6 +253,9 @@ func (t *Txn) restore(in *wire.Reader) (err error) {
 		for _, oid := range wire.ReadList[pg.OID](in) {
 			set.add(oid)
 		}
+	}
+	if in.Len() > 0 {
+		t.restoreDormant(in)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -30,14 +29,16 @@ type extractor struct {
 	columns []SystemColumn
 	layouts []heap.Layout
 	wanted  []int
+	offsets fixedOffsets
 	values  [][]byte
 	scratch []byte
 }
 
 const keptScratch = 4 << 10
 
-func newExtractor(dialect *Dialect, table *systemTable) (extractor, error) {
-	e := extractor{columns: dialect.Columns[table.name]}
+func newExtractor(dialect *Dialect, k kind) (extractor, error) {
+	table := &systemTables[k]
+	e := extractor{columns: dialect.Columns[table.name], offsets: fixedOffsetsOf(k, dialect.Columns[table.name])}
 	for _, name := range table.columns {
 		i := slices.IndexFunc(e.columns, func(c SystemColumn) bool { return c.Name == name })
 		if i < 0 {
@@ -46,7 +47,7 @@ func newExtractor(dialect *Dialect, table *systemTable) (extractor, error) {
 		e.wanted = append(e.wanted, i)
 	}
 	for _, column := range e.columns[:slices.Max(e.wanted)+1] {
-		e.layouts = append(e.layouts, heap.Layout{Len: column.Length, Align: column.Align})
+		e.layouts = append(e.layouts, column.layout())
 	}
 	e.values = make([][]byte, len(e.layouts))
 	return e, nil
@@ -56,27 +57,30 @@ func newExtractor(dialect *Dialect, table *systemTable) (extractor, error) {
 // They are most of what DDL writes: a table's six system attributes, and those of its indexes and its TOAST table.
 var ignoredTuple = make([]byte, wal.LoggedHeader)
 
-func isIgnored(logged []byte) bool { return bytes.Equal(logged, ignoredTuple) }
+func isIgnored(logged []byte) bool {
+	return len(logged) == wal.LoggedHeader && [wal.LoggedHeader]byte(logged) == [wal.LoggedHeader]byte{}
+}
 
 // worthKeeping returns a copy of a logged tuple that is new, or ignoredTuple.
-func (c *Catalog) worthKeeping(k kind, logged []byte) []byte {
-	if k == kindAttribute && c.isNeedless(logged) {
+func (c *Catalog) worthKeeping(k kind, logged []byte, by Writer) []byte {
+	if k == kindAttribute && c.isNeedless(logged, by) {
 		return ignoredTuple
 	}
 	return slices.Clone(logged)
 }
 
-func (c *Catalog) isNeedless(attribute []byte) bool {
-	e := &c.extractor[kindAttribute]
-	relation, number := e.wanted[0], e.wanted[1]
-	if _, err := heap.SplitLogged(attribute, e.layouts[:number+1], e.values); err != nil || len(e.values[relation]) != 4 || len(e.values[number]) != 2 {
-		return false
-	}
-	if int16(binary.LittleEndian.Uint16(e.values[number])) < 0 {
-		return true
+func (c *Catalog) isNeedless(attribute []byte, by Writer) bool {
+	offsets := &c.extractor[kindAttribute].offsets
+	relation, number := pg.OID(peek(attribute, offsets.owner)), int16(peek(attribute, offsets.number))
+	if relation == 0 || number <= 0 {
+		return number < 0
 	}
 	// A relation's own row is written before those of its attributes.
-	versions := c.rows[classKey(pg.OID(binary.LittleEndian.Uint32(e.values[relation])))]
+	if row := c.Find(by.Top).dormantRelation(relation); row != nil {
+		relkind := byte(peek(row.logged, c.extractor[kindClass].offsets.relkind))
+		return relkind == relkindToast || neverHasRows(relkind)
+	}
+	versions := c.rows[classKey(relation)]
 	return len(versions) == 0 || versions[len(versions)-1].row.(*class).relkind == relkindToast
 }
 

@@ -33,12 +33,38 @@ func (c *Catalog) Watches(block *wal.Block) bool {
 var ErrUnknownPage = errors.New("a catalog page changed without having been logged whole since the last checkpoint, " +
 	"as happens while full_page_writes is off: turn it on, run CHECKPOINT, and start over")
 
-func (c *Catalog) pageOf(block *wal.Block) (*page, error) {
-	p := c.pages[c.pageKey(block)]
-	if p == nil {
-		return nil, ErrUnknownPage
+// recentPage is the page of one catalog that was last changed, as the next change is likely to be there too.
+type recentPage struct {
+	key  pageKey
+	page *page
+	// unsaved says that the next checkpoint is known to write it.
+	unsaved bool
+}
+
+// pageOf returns a page of a catalog. If written, the next checkpoint saves it.
+func (c *Catalog) pageOf(k kind, key pageKey, written bool) (*page, error) {
+	recent := &c.recent[k]
+	if recent.key != key || recent.page == nil {
+		p := c.pages[key]
+		if p == nil {
+			return nil, ErrUnknownPage
+		} else if err := p.open(); err != nil {
+			return nil, err
+		}
+		*recent = recentPage{key: key, page: p}
 	}
-	return p, p.open()
+	if written && !recent.unsaved {
+		c.unsaved.pages[key], recent.unsaved = struct{}{}, true
+	}
+	return recent.page, nil
+}
+
+// setPage adds, replaces or, given nil, drops a page.
+func (c *Catalog) setPage(key pageKey, p *page) {
+	if c.pages[key] = p; p == nil {
+		delete(c.pages, key)
+	}
+	c.unsaved.pages[key], c.recent = struct{}{}, [kinds]recentPage{}
 }
 
 // RequireKnown fails if the record, after TakeImages, touches a catalog page that was never logged whole.
@@ -72,8 +98,8 @@ func (c *Catalog) TakeImages(record *wal.Record) (took bool, err error) {
 				p.pack(c.packing)
 			}
 		}
-		k := c.pageKey(block)
-		c.pages[k], c.unsaved.pages[k], took = p, struct{}{}, true
+		c.setPage(c.pageKey(block), p)
+		took = true
 	}
 	return took, nil
 }
@@ -111,8 +137,7 @@ func (c *Catalog) ForgetFiles(files []wal.File) {
 func (c *Catalog) dropPages(doomed func(pageKey, *page) bool) {
 	for k, p := range c.pages {
 		if doomed(k, p) {
-			delete(c.pages, k)
-			c.unsaved.pages[k] = struct{}{}
+			c.setPage(k, nil)
 		}
 	}
 }

@@ -88,7 +88,7 @@ func (r *PageRecovery) write(p *page, record *wal.Record, op wal.HeapOp) (err er
 func (c *Catalog) AddPages(r *PageRecovery) (added int) {
 	for key, p := range r.scratch.pages {
 		if c.pages[key] == nil {
-			c.pages[key], c.unsaved.pages[key] = p, struct{}{}
+			c.setPage(key, p)
 			added++
 		}
 	}

@@ -56,7 +56,28 @@ type Relation struct {
 	// Verdict is for the user of the relation to keep its filter's decision in.
 	Verdict Verdict
 
-	file fileKey
+	file     fileKey
+	rowCodec *pgtext.RowCodec
+}
+
+// RowCodec returns the codec of a table's tuples. It is made on first use, since most of a large catalog is seldom written.
+func (r *Relation) RowCodec() *pgtext.RowCodec {
+	if r.rowCodec == nil {
+		r.compile()
+	}
+	return r.rowCodec
+}
+
+func (r *Relation) compile() {
+	attributes := make([]pgtext.Attribute, len(r.Layouts))
+	for i, layout := range r.Layouts {
+		attributes[i].Layout = layout
+	}
+	for _, column := range r.Columns {
+		a := &attributes[column.Index]
+		a.Codec, a.Key, a.Missing = column.Codec, column.Key, column.Missing
+	}
+	r.rowCodec = pgtext.CompileRow(attributes)
 }
 
 // Column says how to print one column.
@@ -234,7 +255,7 @@ func (v *view) plan(r *Relation, c *class) error {
 		column := Column{Index: i, Varlena: a.layout.Len == heap.Varlena}
 		column.HasDefault = a.hasDefault || a.identity != 0
 		column.InKey = r.Table.Identity == feed.IdentityKey && slices.Contains(r.Table.Key, a.name)
-		column.Key = jsontext.Pad(append(jsontext.AppendString([]byte{','}, []byte(a.name)), ':'))
+		column.Key = append(jsontext.AppendString([]byte{','}, []byte(a.name)), ':')
 		printing := s.printingOf(a.typ)
 		column.Type, column.Codec, column.Missing = printing.typ, printing.codec, s.missing(a)
 		r.Columns = append(r.Columns, column)

@@ -27,12 +27,9 @@ func (c *Catalog) Replay(record *wal.Record, op wal.HeapOp, change *wal.RowChang
 
 func (c *Catalog) replay(k kind, record *wal.Record, op wal.HeapOp, change *wal.RowChange, by Writer) error {
 	block := &record.Blocks[0]
-	p, err := c.pageOf(block)
+	at, err := c.slotOf(k, block, change.Offset, op != wal.HeapDelete)
 	if err != nil {
 		return err
-	}
-	if op != wal.HeapDelete {
-		c.unsaved.pages[c.pageKey(block)] = struct{}{}
 	}
 	// write stores the tuple that build makes, unless the record's image has it already.
 	write := func(to slot, build func() ([]byte, error)) error {
@@ -44,33 +41,32 @@ func (c *Catalog) replay(k kind, record *wal.Record, op wal.HeapOp, change *wal.
 		return err
 	}
 
-	var from, to slot
-	switch at := (slot{p, change.Offset}); op {
+	var from, to placedSlot
+	switch op {
 	case wal.HeapInsert:
-		to, err = at, write(at, func() ([]byte, error) { return c.worthKeeping(k, block.Data), nil })
+		to, err = at, write(at.slot, func() ([]byte, error) { return c.worthKeeping(k, block.Data, by), nil })
 	case wal.HeapDelete:
 		from = at
 	case wal.HeapUpdate:
-		from.offset, to = change.OldOffset, at
-		if from.page, err = c.pageOf(record.OldPage()); err == nil {
-			err = write(to, func() ([]byte, error) { return patched(from, block.Data, change) })
+		if from, err = c.slotOf(k, record.OldPage(), change.OldOffset, false); err == nil {
+			to, err = at, write(at.slot, func() ([]byte, error) { return patched(from.slot, block.Data, change) })
 		}
 	case wal.HeapInPlace:
 		// No column that matters is ever changed in place, but a later update may share these bytes.
 		if at.logged() == nil {
 			return nil // older minor releases can write to a version that an update has replaced
 		}
-		return write(at, func() ([]byte, error) { return overwritten(at, block.Data) })
+		return write(at.slot, func() ([]byte, error) { return overwritten(at.slot, block.Data) })
 	case wal.HeapMultiInsert:
 		data := block.Data
 		next := func() (logged []byte, err error) {
 			logged, data, err = wal.NextInserted(data)
-			return c.worthKeeping(k, logged), err
+			return c.worthKeeping(k, logged, by), err
 		}
 		for i := 0; i < change.Count && err == nil; i++ {
-			to = slot{p, change.OffsetOf(i)}
-			if err = write(to, next); err == nil {
-				err = c.changeRow(k, slot{}, to, by)
+			at.offset = change.OffsetOf(i)
+			if err = write(at.slot, next); err == nil {
+				err = c.changeRow(k, placedSlot{}, at, by)
 			}
 		}
 		return err
@@ -79,9 +75,23 @@ func (c *Catalog) replay(k kind, record *wal.Record, op wal.HeapOp, change *wal.
 		err = c.changeRow(k, from, to, by)
 	}
 	if t := c.Find(by.Top); t != nil && from.page != nil {
-		t.freed = append(t.freed, freedTuple{from, by.XID})
+		t.freed = append(t.freed, freedTuple{from.slot, by.XID})
 	}
 	return err
+}
+
+// placedSlot is a slot, with its page's key.
+type placedSlot struct {
+	slot
+	key pageKey
+}
+
+func (s placedSlot) place() place { return place{s.key, s.offset} }
+
+func (c *Catalog) slotOf(k kind, block *wal.Block, offset uint16, written bool) (placedSlot, error) {
+	key := c.pageKey(block)
+	p, err := c.pageOf(k, key, written)
+	return placedSlot{slot{p, offset}, key}, err
 }
 
 // versionAt returns what a tuple says, or nil if there is no such place or its row does not matter.
@@ -101,15 +111,15 @@ func (c *Catalog) versionAt(k kind, at slot) (*version, error) {
 }
 
 // changeRow carries a change from the lower layer to the upper. An insert comes from no place, and a delete goes to none.
-func (c *Catalog) changeRow(k kind, from, to slot, by Writer) error {
-	if c.builder.InBase(by.Top) {
+func (c *Catalog) changeRow(k kind, from, to placedSlot, by Writer) error {
+	if c.builder.InBase(by.Top) || c.leavesDormant(k, from, to, by) {
 		return nil
 	}
-	before, err := c.versionAt(k, from)
+	before, err := c.versionAt(k, from.slot)
 	if err != nil {
 		return err
 	}
-	after, err := c.versionAt(k, to)
+	after, err := c.versionAt(k, to.slot)
 	if err != nil {
 		return err
 	}
@@ -118,6 +128,7 @@ func (c *Catalog) changeRow(k kind, from, to slot, by Writer) error {
 		return nil
 	}
 	t := c.txn(by)
+	t.wake()
 	if after != nil {
 		t.notice(before, after.row, by.XID)
 	}

@@ -15,6 +15,7 @@ import (
 // It returns what is to stand for each announcement, in order, with nil for one that is now void.
 // If they all hold as they are, it returns none.
 func (t *Txn) Restate() []*stored.SchemaChange {
+	t.wake()
 	if !t.announced(func(n *note) bool { return n.generation != t.catalog.generation }) {
 		return nil
 	}

@@ -140,12 +140,15 @@ func parseClass(f *fields) row {
 		oid: f.oid(), name: f.text(), namespace: f.oid(), rowType: f.oid(), file: f.oid(), tablespace: f.oid(),
 		persistence: f.char(), relkind: f.char(), attributes: f.int16(), replicaIdentity: f.char(), isPartition: f.bool(), rewrites: f.oid(),
 	}
-	isIndex := c.relkind == relkindIndex || c.relkind == relkindPartitionedIndex
-	isTemporaryToast := c.relkind == relkindToast && c.persistence == temporary
-	if isIndex || isTemporaryToast || c.relkind == relkindSequence {
+	if neverHasRows(c.relkind) || c.relkind == relkindToast && c.persistence == temporary {
 		return nil
 	}
 	return c
+}
+
+// neverHasRows reports whether a relation is of a kind that has neither heap records nor a row type.
+func neverHasRows(relkind byte) bool {
+	return relkind == relkindIndex || relkind == relkindPartitionedIndex || relkind == relkindSequence
 }
 
 func (c *class) key() key     { return classKey(c.oid) }

@@ -99,9 +99,13 @@ func (s slot) tuple() *tuple {
 	return nil
 }
 
+func (s slot) isIgnored() bool {
+	return int(s.offset) < len(s.page.ignored) && s.page.ignored[s.offset]
+}
+
 // logged returns nil if nothing is there.
 func (s slot) logged() []byte {
-	if int(s.offset) < len(s.page.ignored) && s.page.ignored[s.offset] {
+	if s.isIgnored() {
 		return ignoredTuple
 	}
 	if t := s.tuple(); t != nil {

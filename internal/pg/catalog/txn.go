@@ -16,6 +16,8 @@ type Txn struct {
 	notes map[pg.OID]*note
 	// freed are the tuples that are of no use once it commits. No checkpoint has them, which only wastes their room.
 	freed []freedTuple
+	// dormant are the rows that it has made since the end of log.
+	dormant []dormantRow
 
 	// pending are the subjects whose consequences have not been worked out yet.
 	pending orderedSet[key]
@@ -78,7 +80,8 @@ func (c *Catalog) Find(top pg.XID) *Txn { return c.txns.Get(top) }
 func (c *Catalog) txn(by Writer) *Txn {
 	t := c.txns.Get(by.Top)
 	if t == nil {
-		t = &Txn{catalog: c, top: by.Top, generation: c.generation, log: make([]logEntry, 0, 32)}
+		t = &Txn{catalog: c, top: by.Top, generation: c.generation, freed: c.spare.freed, dormant: c.spare.dormant}
+		c.spare.freed, c.spare.dormant = nil, nil
 		c.txns.Set(by.Top, t)
 	}
 	c.builder.ChangedCatalog(by.Top, by.XID)
@@ -125,6 +128,7 @@ func (t *Txn) remove(r row, xid pg.XID) {
 }
 
 func (t *Txn) note(table pg.OID, n *note) {
+	t.wake()
 	if t.notes == nil {
 		t.notes = map[pg.OID]*note{}
 	}
@@ -155,6 +159,9 @@ func (t *Txn) Rollback(xid pg.XID) {
 	for len(t.freed) > 0 && t.freed[len(t.freed)-1].xid >= xid {
 		t.freed = t.freed[:len(t.freed)-1]
 	}
+	for len(t.dormant) > 0 && t.dormant[len(t.dormant)-1].xid >= xid {
+		t.dormant = t.dormant[:len(t.dormant)-1]
+	}
 	if t.touch(); xid == t.top {
 		c.end(t)
 	}
@@ -184,7 +191,7 @@ func (t *Txn) undo(entry logEntry) *version {
 	return nil
 }
 
-// Commit ends the transaction, after its last Announce and before the builder hears of the commit.
+// Commit ends the transaction, after Restate and its last Announce, and before the builder hears of the commit.
 func (t *Txn) Commit(end pg.LSN) {
 	c := t.catalog
 	if c.txns.Len() > 1 {
@@ -238,6 +245,10 @@ func (t *Txn) reannounce(tables []pg.OID) {
 
 func (c *Catalog) end(t *Txn) {
 	c.txns.Delete(t.top)
+	if cap(t.freed) <= mostDormant {
+		clear(t.freed)
+		c.spare.freed, c.spare.dormant = t.freed[:0], t.dormant[:0]
+	}
 	if t.touch(); !t.saved {
 		c.unsaved.txns.Delete(t.top)
 	}

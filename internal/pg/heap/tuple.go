@@ -25,6 +25,7 @@ const (
 	headerSize       = unloggedSize + loggedHeaderSize
 	nattsMask        = 0x07ff
 	hasNulls         = 0x0001
+	hasExternal      = 0x0004
 )
 
 // The values of [Layout.Len] for types with no fixed length.
@@ -106,6 +107,9 @@ func (t *Tuple) Parse(logged []byte) error {
 	}
 	return nil
 }
+
+// HasExternal reports whether the header of a logged tuple says that it has an out-of-line value.
+func HasExternal(logged []byte) bool { return len(logged) > 2 && logged[2]&hasExternal != 0 }
 
 // SplitLogged is [Tuple.Parse] and [Tuple.Split]. It returns how many attributes the tuple stores.
 func SplitLogged(logged []byte, layouts []Layout, out [][]byte) (int, error) {

@@ -56,6 +56,16 @@ func varlenaSize(b []byte) int {
 	return 0
 }
 
+// ShortVarlenaAt returns the size of the varlena with a one-byte header that data holds at offset, or 0 if it holds none.
+func ShortVarlenaAt(data []byte, offset int) int {
+	if uint(offset) < uint(len(data)) && data[offset]&1 != 0 {
+		if size := int(data[offset] >> 1); offset+size <= len(data) {
+			return size
+		}
+	}
+	return 0
+}
+
 // ToastPointer refers to a value that is stored out of line.
 type ToastPointer struct {
 	Relation, Value pg.OID

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/walfeed/walfeed/internal/base/jsontext"
 	"github.com/walfeed/walfeed/internal/pg/heap"
@@ -38,6 +39,9 @@ type Printer struct {
 	stored  [128]byte // a sent value, turned into its stored form
 	// One for each height of container, since an outer payload is in use while an inner one expands.
 	detoasters []heap.Detoaster
+	// These are for AppendRow.
+	line         line
+	rowDetoaster heap.Detoaster
 }
 
 // NewPrinter returns a printer for a server's major version and a database's encoding.
@@ -47,6 +51,11 @@ func NewPrinter(major int, serverEncoding string) (*Printer, error) {
 		return nil, err
 	}
 	return &Printer{infiniteIntervals: major >= 17, encoding: serverEncoding, charset: set}, nil
+}
+
+// Clone returns a printer like this one, for another goroutine.
+func (p *Printer) Clone() *Printer {
+	return &Printer{infiniteIntervals: p.infiniteIntervals, encoding: p.encoding, charset: p.charset}
 }
 
 // AppendJSON appends a value as JSON. The payload is the bytes of a fixed-length value, or those of
@@ -70,8 +79,6 @@ func (p *Printer) AppendJSON(dst []byte, c *Codec, payload []byte) ([]byte, erro
 		return append(dst, "false"...), nil
 	case c.kind == KindInteger, c.kind == KindFloat && isFinite(payload[:c.size]):
 		return c.print(p, dst, payload), nil
-	case c.traits&verbatim != 0 && jsontext.IsPlainASCII(payload):
-		return append(append(append(dst, '"'), payload...), '"'), nil
 	case c.print == nil:
 		return appendRaw(dst, payload), nil
 	}
@@ -134,8 +141,10 @@ func (p *Printer) value(dst []byte, c *Codec, payload []byte) []byte {
 	if c.traits&encoded == 0 {
 		return c.print(p, dst, payload)
 	}
-	if c.traits&verbatim != 0 && jsontext.IsPlainASCII(payload) {
-		return append(dst, payload...)
+	if c.traits&verbatim != 0 {
+		if dst = slices.Grow(dst, len(payload)); jsontext.PutIfPlain(dst[len(dst):cap(dst)], payload) {
+			return dst[:len(dst)+len(payload)]
+		}
 	}
 	return p.convertTail(c.print(p, dst, payload), len(dst))
 }

@@ -83,7 +83,25 @@ func (p *Printer) quoteTail(dst []byte, start int, q *quoting, delimiter byte) [
 
 // appendJSONInJSON appends s as a JSON string whose own text is escaped for JSON once more.
 func appendJSONInJSON(dst, s []byte) []byte {
+	const quote = '\\' | '"'<<8
+	// Most keys fit in a word.
+	if n := len(dst); len(s) <= 8 && cap(s) >= 8 && n+12 <= cap(dst) {
+		if word := le.Uint64(s[:8]); jsontext.BeginsPlain(word, len(s)) {
+			room := (*[12]byte)(dst[n : n+12])
+			le.PutUint16(room[:], quote)
+			le.PutUint64(room[2:], word)
+			le.PutUint16(room[2+len(s):], quote)
+			return dst[:n+len(s)+4]
+		}
+	}
+	return appendLongJSONInJSON(dst, s)
+}
+
+func appendLongJSONInJSON(dst, s []byte) []byte {
 	dst = append(dst, `\"`...)
+	if len(s) <= cap(dst)-len(dst) && jsontext.PutIfPlain(dst[len(dst):cap(dst)], s) {
+		return append(dst[:len(dst)+len(s)], `\"`...)
+	}
 	for {
 		n := jsontext.PlainPrefix(s)
 		if n == len(s) {

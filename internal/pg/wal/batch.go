@@ -8,22 +8,15 @@ type Batch struct {
 
 	// joined holds the records that ran over an input.
 	joined []byte
-	// touched gives Touch's loads an effect, so that the compiler keeps them.
-	touched byte
 }
 
-// Touch brings the heap's and the transactions' records among n frames into the processor's cache, or at least their ends.
-// Another core has read the batch. These loads wait for it together, where decoding would wait for each in turn.
-func (b *Batch) Touch(from, n int) {
-	const wanted, cacheLine = 1<<ManagerHeap | 1<<ManagerHeap2 | 1<<ManagerXact, 64
-	var sum byte
-	for i := from; i < min(from+n, len(b.Frames)); i++ {
-		if f := &b.Frames[i]; uint64(wanted)>>f.Manager&1 != 0 && len(f.body) > 0 {
-			last := len(f.body) - 1
-			sum += f.body[0] + f.body[min(last, cacheLine)] + f.body[last]
-		}
+// Prefetch asks the processor for the records a little after the i-th, which is about to be decoded.
+// Another core has read the batch, and decoding would otherwise wait for each record in turn.
+func (b *Batch) Prefetch(i int) {
+	const ahead, atOnce = 12, 4
+	if i%atOnce == 0 && i+ahead+atOnce <= len(b.Frames) {
+		prefetch(b.Frames[i+ahead:][:atOnce])
 	}
-	b.touched = sum
 }
 
 // Reset empties the batch for another use.

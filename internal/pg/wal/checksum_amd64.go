@@ -1,17 +1,32 @@
 package wal
 
-import "golang.org/x/sys/cpu"
+import (
+	"hash/crc32"
 
-// From this size on, hash/crc32 works on three parts at once. Below it, its two calls cost more than the sum does.
-const shortRecord = 512
+	"golang.org/x/sys/cpu"
+)
 
-// checksum returns the CRC32C that a record of at least a header's length should have.
-func checksum(record []byte) uint32 {
-	if len(record) < shortRecord && cpu.X86.HasSSE42 {
-		return shortChecksum(record)
+// soundPrefix is [portableSoundPrefix] in one call for a whole page.
+func soundPrefix(input []byte) int {
+	if !cpu.X86.HasSSE42 {
+		return portableSoundPrefix(input)
 	}
-	return portableChecksum(record)
+	return soundPrefixSSE42(input, &beforeZeros)
 }
 
 //go:noescape
-func shortChecksum(record []byte) uint32
+func soundPrefixSSE42(input []byte, beforeZeros *[8]uint32) int
+
+// beforeZeros has, for each n, the state of a CRC that n bytes of zeros take to the one that a CRC starts in.
+// Starting there, a body may be filled up to whole words at its front, so that no branch depends on its odd bytes.
+var beforeZeros = func() (states [8]uint32) {
+	state := ^uint32(0)
+	for n := range states {
+		states[n] = state
+		for range 8 {
+			carried := state >> 31
+			state = (state^carried*crc32.Castagnoli)<<1 | carried
+		}
+	}
+	return states
+}()

@@ -2,4 +2,4 @@
 
 package wal
 
-func checksum(record []byte) uint32 { return portableChecksum(record) }
+func soundPrefix(input []byte) int { return portableSoundPrefix(input) }

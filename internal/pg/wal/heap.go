@@ -45,11 +45,11 @@ const (
 var heapOps = [8]HeapOp{HeapInsert, HeapDelete, HeapUpdate, HeapTruncate, HeapUpdate, HeapConfirm, HeapNone, HeapInPlace}
 
 // HeapOp classifies the record by its header.
-func (r *Record) HeapOp() HeapOp {
+func (f *Frame) HeapOp() HeapOp {
 	switch {
-	case r.Manager == ManagerHeap:
-		return heapOps[r.Info&heapOpMask>>4]
-	case r.Manager == ManagerHeap2 && r.Info&heapOpMask == heap2MultiInsert:
+	case f.Manager == ManagerHeap:
+		return heapOps[f.Info&heapOpMask>>4]
+	case f.Manager == ManagerHeap2 && f.Info&heapOpMask == heap2MultiInsert:
 		return HeapMultiInsert
 	}
 	return HeapNone

@@ -3,6 +3,7 @@ package wal
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/walfeed/walfeed/internal/pg"
 )
@@ -104,6 +105,9 @@ func (r *Reader) Read(input []byte, into *Batch) {
 		}
 		room := min(len(r.input), int(r.geometry.Page-inPage))
 		if len(r.partial) == 0 {
+			if r.takeRun(room, into) {
+				continue
+			}
 			r.start = r.at
 			if room >= recordHeader {
 				if size := le.Uint32(r.input); size >= recordHeader && size <= uint32(room) {
@@ -116,6 +120,32 @@ func (r *Reader) Read(input []byte, into *Batch) {
 		r.gather(room, into)
 	}
 	into.Err = r.err
+}
+
+// takeRun takes the short records that the next room bytes begin with, and reports whether there were any.
+// It is the quick way for nearly all records, and leaves to finish those that are in any way special.
+func (r *Reader) takeRun(room int, into *Batch) bool {
+	run := r.input[:soundPrefix(r.input[:room])]
+	count, at, previous := len(into.Frames), r.at, r.position.Previous
+	frames := slices.Grow(into.Frames, len(run)/recordHeader)
+	for len(run) >= recordHeader && pg.LSN(le.Uint64(run[8:])) == previous && Manager(run[17]) != ManagerXLOG {
+		size := int(le.Uint32(run))
+		frames = frames[:len(frames)+1]
+		frames[len(frames)-1].fill(run[:size], at, at+pg.LSN(padded(size)))
+		run, at, previous = run[padded(size):], at+pg.LSN(padded(size)), at
+	}
+	if into.Frames = frames; len(frames) == count {
+		return false
+	}
+	r.take(int(at - r.at))
+	r.position = Position{End: at, Previous: previous}
+	return true
+}
+
+func (f *Frame) fill(record []byte, start, end pg.LSN) {
+	f.body = record[recordHeader:len(record):len(record)]
+	f.Start, f.End = start, end
+	f.XID, f.Info, f.Manager = pg.ShortXID(le.Uint32(record[4:])), record[16]&0xF0, Manager(record[17])
 }
 
 func (r *Reader) take(n int) []byte {
@@ -193,7 +223,7 @@ func (r *Reader) readPageHeader() error {
 }
 
 func (r *Reader) finish(whole []byte, into *Batch) {
-	header, body := whole[:recordHeader], whole[recordHeader:len(whole):len(whole)]
+	header := whole[:recordHeader]
 	if checksum(whole) != le.Uint32(header[checksumAt:]) {
 		r.err = corrupt(r.start, "a record has a bad CRC")
 		return
@@ -204,8 +234,7 @@ func (r *Reader) finish(whole []byte, into *Batch) {
 	}
 	into.Frames = append(into.Frames, Frame{})
 	frame := &into.Frames[len(into.Frames)-1]
-	frame.Start, frame.End, frame.body = r.start, (r.at+7)&^7, body
-	frame.XID, frame.Info, frame.Manager = pg.ShortXID(le.Uint32(header[4:])), header[16]&0xF0, Manager(header[17])
+	frame.fill(whole, r.start, (r.at+7)&^7)
 	if frame.Manager == ManagerXLOG && frame.Info == xlogSwitch {
 		last := pg.LSN(r.geometry.Segment - 1)
 		frame.End = (frame.End + last) &^ last

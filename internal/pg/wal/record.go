@@ -79,7 +79,7 @@ type Block struct {
 }
 
 // Size is the record's length in bytes.
-func (r *Record) Size() int { return recordHeader + len(r.body) }
+func (f *Frame) Size() int { return recordHeader + len(f.body) }
 
 // Malformed returns the error for a record whose body makes no sense.
 func (r *Record) Malformed(cause error) error {
@@ -98,6 +98,26 @@ var errHeaders = errors.New("its headers do not add up to its length")
 // Parse splits the body into blocks and main data.
 func (r *Record) Parse() error {
 	r.Top, r.Origin = 0, 0
+	// Nearly every record has short main data, after either nothing or one block without an image.
+	const shortMainHeader, plainBlockHeader = 2, 20
+	body := r.body
+	if len(body) >= plainBlockHeader+shortMainHeader && body[0] == 0 && body[1]&(blockHasImage|blockSameFile) == 0 && body[plainBlockHeader] == idShortMain {
+		rest, dataSize := body[plainBlockHeader+shortMainHeader:], int(le.Uint16(body[2:]))
+		if len(rest) == dataSize+int(body[plainBlockHeader+1]) {
+			block := &r.blocks[0]
+			block.ID, block.flags, block.Number = 0, body[1], le.Uint32(body[16:])
+			block.File = File{pg.OID(le.Uint32(body[4:])), pg.OID(le.Uint32(body[8:])), pg.OID(le.Uint32(body[12:]))}
+			block.Data, r.Main, r.Blocks = rest[:dataSize], rest[dataSize:], r.blocks[:1]
+			return nil
+		}
+	} else if len(body) >= shortMainHeader && body[0] == idShortMain && len(body) == shortMainHeader+int(body[1]) {
+		r.Main, r.Blocks = body[shortMainHeader:], r.blocks[:0]
+		return nil
+	}
+	return r.parseAny()
+}
+
+func (r *Record) parseAny() error {
 	body, count, payload, mainSize := r.body, 0, 0, 0
 	for len(body) > payload {
 		id := body[0]

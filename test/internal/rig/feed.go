@@ -63,6 +63,12 @@ func (f *Feed) Logical(flags ...string) *Feed {
 	return f
 }
 
+// OnCores makes the feed work as it would on a machine with so many cores. From four on, it prints rows ahead.
+func (f *Feed) OnCores(count int) *Feed {
+	f.Env = append(f.Env, fmt.Sprint("GOMAXPROCS=", count))
+	return f
+}
+
 // Spawn starts a verb, such as "check" or "sink list", with --source, --data-dir and --slot.
 func (f *Feed) Spawn(verb string, args ...string) *Process {
 	f.tb.Helper()

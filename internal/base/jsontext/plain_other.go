@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package jsontext
+
+func copyIfPlain(dst, s []byte) bool { return portableCopyIfPlain(dst, s) }

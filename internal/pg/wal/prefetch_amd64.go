@@ -1,0 +1,4 @@
+package wal
+
+//go:noescape
+func prefetch(frames []Frame)
