@@ -125,11 +125,24 @@ func (d *Decoder) Position() pg.LSN { return d.position.End }
 
 // concerns reports whether a record is worth parsing.
 func (d *Decoder) concerns(frame *wal.Frame) bool {
-	const routed uint64 = 1<<wal.ManagerHeap | 1<<wal.ManagerHeap2 | 1<<wal.ManagerXact | 1<<wal.ManagerMessage |
-		1<<wal.ManagerXLOG | 1<<wal.ManagerStandby | 1<<wal.ManagerDatabase | 1<<wal.ManagerRelMap
 	// Of any other record, only the first of a subtransaction matters, for naming its top-level transaction.
-	return routed>>frame.Manager&1 != 0 || frame.XID != 0 && frame.XID != d.lastXID
+	return routed[frame.Manager]>>(frame.Info>>4)&1 != 0 || frame.XID != 0 && frame.XID != d.lastXID
 }
+
+// routed has a bit for each kind of record that route may act on, by manager and the high half of its info.
+var routed = func() (kinds [1 << 8]uint16) {
+	for _, manager := range []wal.Manager{
+		wal.ManagerHeap, wal.ManagerHeap2, wal.ManagerXact, wal.ManagerMessage,
+		wal.ManagerXLOG, wal.ManagerStandby, wal.ManagerDatabase, wal.ManagerRelMap,
+	} {
+		for kind := range uint8(16) {
+			if frame := (wal.Frame{Manager: manager, Info: kind << 4}); !frame.ServesServerDecoding() {
+				kinds[manager] |= 1 << kind
+			}
+		}
+	}
+	return kinds
+}()
 
 func (d *Decoder) route(record *wal.Record) (status.Route, error) {
 	if err := record.Parse(); err != nil {

@@ -26,6 +26,7 @@ const (
 	heapOpMask       = 0x70
 	heap2Visible     = 0x40
 	heap2MultiInsert = 0x50
+	heap2NewCID      = 0x70
 
 	insertLastInMulti = 1 << 1
 	insertSpeculative = 1 << 2

@@ -81,6 +81,12 @@ type Block struct {
 // Size is the record's length in bytes.
 func (f *Frame) Size() int { return recordHeader + len(f.body) }
 
+// ServesServerDecoding reports whether the record only has command ids or invalidations, for the server's own decoding.
+// They are a third of the records that DDL writes.
+func (f *Frame) ServesServerDecoding() bool {
+	return f.Manager == ManagerHeap2 && f.Info&heapOpMask == heap2NewCID || f.Manager == ManagerXact && f.Info&xactOpMask == xactInvalidations
+}
+
 // Malformed returns the error for a record whose body makes no sense.
 func (r *Record) Malformed(cause error) error {
 	return corrupt(r.Start, "a record of resource manager %d with info %#02x is malformed: %v", r.Manager, r.Info, cause)

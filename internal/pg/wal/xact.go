@@ -20,8 +20,9 @@ const (
 )
 
 const (
-	xactOpMask  = 0x70
-	xactHasInfo = 0x80
+	xactOpMask        = 0x70
+	xactHasInfo       = 0x80
+	xactInvalidations = 0x60
 
 	hasDatabase      = 1 << 0
 	hasSubxacts      = 1 << 1
