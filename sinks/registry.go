@@ -45,8 +45,8 @@ type Driver struct {
 	New func(Config) (Sink, error)
 	// Options lists the keys that Config.Options may have.
 	Options []string
-	// Immediate says that readers see events as soon as Write returns. Commit then matters only for
-	// recovery, so walfeed calls it about once a second instead of whenever the feed pauses.
+	// Immediate says that readers see events once Write has returned, or moments later with no further call. Commit then
+	// matters only for recovery, so walfeed calls it about once a second instead of whenever the feed pauses.
 	Immediate bool
 	// ConnectsLate says that Open does not reach the destination. The status then calls the sink untried until
 	// the destination has accepted an event.

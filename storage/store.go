@@ -6,7 +6,7 @@
 //
 // Readers do not wait for any of this: they are served from memory until a block is on disk, and for a while after.
 //
-//	b id     CRC32C u32, the block in S2
+//	b id     the block, packed
 //	f lsn    the index entry of the feed block whose last commit ends at lsn
 //	h lsn    how to undo a checkpoint, back to the one at lsn
 //	m        the summary

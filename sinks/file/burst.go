@@ -27,8 +27,11 @@ func asBurstBuffer(buffer []byte) *burstBuffer { return (*burstBuffer)(buffer[:c
 // appender adds to the end of a file. Ordinarily that is one system call. In a burst, the page cache would take more
 // CPU time than making the lines does, so they are gathered, and a goroutine writes them past it, in order.
 type appender struct {
-	// guard is held by whoever calls a method. The timer that ends a burst takes it.
-	guard sync.Locker
+	// guard is held by whoever calls a method. When a burst slackens, a timer takes it and calls slackened, which is to flush.
+	guard     sync.Locker
+	slackened func()
+	// inFlight counts the last bytes that write has taken, which the file is not known to have.
+	inFlight int64
 	// recent counts the bytes written since a moment that is less than burstTime ago.
 	recent int
 	since  time.Time
@@ -53,7 +56,8 @@ type outcome struct {
 	err    error
 }
 
-// memory returns a place from which write need not copy the next text, or nil.
+// memory returns the empty end of the buffer that is being filled, or nil. Text that is made there need not be copied.
+// It is valid until the next write or flush.
 func (a *appender) memory() []byte {
 	if a.burst == nil {
 		return nil
@@ -75,18 +79,27 @@ func (a *appender) write(file pagecache.File, size int64, text []byte) error {
 		a.begin(file)
 		text = text[toPageEnd:]
 	}
+	a.inFlight += int64(len(text))
 	for len(text) > 0 && a.failure == nil {
 		b := a.burst
 		fits := min(len(text), burstBytes-len(b.filling))
 		b.filling, text = append(b.filling, text[:fits]...), text[fits:]
 		if len(b.filling) == burstBytes {
 			b.full <- b.filling
-			next := <-b.written
-			b.filling, b.begun, a.failure = next.buffer, time.Now(), next.err
+			b.filling = a.takeBack(<-b.written)
+			b.begun = time.Now()
 			b.timer.Reset(burstTime)
 		}
 	}
 	return a.failure
+}
+
+// takeBack returns the buffer, empty.
+func (a *appender) takeBack(done outcome) []byte {
+	if a.failure = cmp.Or(a.failure, done.err); a.failure == nil {
+		a.inFlight -= int64(len(done.buffer))
+	}
+	return done.buffer[:0]
 }
 
 func (a *appender) keepsPace(bytes int) bool {
@@ -107,7 +120,7 @@ func (a *appender) begin(file pagecache.File) {
 		a.guard.Lock()
 		defer a.guard.Unlock()
 		if a.burst == b && time.Since(b.begun) >= burstTime {
-			_ = a.flush() // the error is kept
+			a.slackened()
 		}
 	})
 	a.burst = b
@@ -122,19 +135,18 @@ func (b *burst) run() {
 		if err == nil {
 			err = pagecache.Bypass(b.file, buffer)
 		}
-		b.written <- outcome{buffer[:0], err}
+		b.written <- outcome{buffer, err}
 	}
 }
 
-// flush returns once the file has all that write has taken. After an error, it lacks any amount of that.
+// flush returns once the file has all that write has taken. After an error, it may lack what is in flight.
 func (a *appender) flush() error {
 	if b := a.burst; b != nil {
 		b.timer.Stop()
 		b.full <- b.filling
 		close(b.full)
 		for done := range b.written {
-			a.failure = cmp.Or(a.failure, done.err)
-			spareBuffers.Put(asBurstBuffer(done.buffer))
+			spareBuffers.Put(asBurstBuffer(a.takeBack(done)))
 		}
 		a.burst = nil
 	}

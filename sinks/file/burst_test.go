@@ -3,7 +3,6 @@ package file
 import (
 	"bytes"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -85,35 +84,36 @@ func TestABurstIsRotatedWhole(t *testing.T) {
 }
 
 // The write that fails is one whose caller has gone on.
-func TestNoCommitPassesAWriteThatFailedInABurst(t *testing.T) {
-	path, random := filepath.Join(t.TempDir(), "feed.jsonl"), rand.New(rand.NewPCG(3, 3))
-	s, _, err := open(t, path, sinks.FormatWalfeed, sinks.Position{})
+func TestAWriteThatFailsInABurstIsNeitherCommittedNorAccepted(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "feed.jsonl")
+	accepted := 0
+	s, err := newSink(sinks.Config{URL: "file:" + path, Reporter: sinks.Reporter{OnAccepted: func(events int) { accepted += events }}})
 	must(t, err)
-	events, committed := heavy(t, random, 10, 1000)
-	must(t, s.Write(t.Context(), events))
-	at := start
-	at.LSN = 10
-	at, err = s.Commit(t.Context(), at)
+	_, err = s.Open(t.Context(), sinks.Position{})
+	must(t, err)
+	saved, err := s.Commit(t.Context(), start)
 	must(t, err)
 
+	// The file has room for one buffer and a half.
 	var limit unix.Rlimit
 	must(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &limit))
-	must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 3*4096 + 1000, Max: limit.Max}))
+	must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: burstBytes*3/2 + 1000, Max: limit.Max}))
 	hurry(s)
-	events = transaction(20, 1)
-	events[1].New = []byte(`{"id":"` + strings.Repeat("7", 100<<10) + `"}`)
-	writeErr := s.Write(t.Context(), events)
-	_, commitErr := s.Commit(t.Context(), sinks.Position{LSN: 20})
+	for lsn := start.LSN + 1; lsn <= start.LSN+40 && err == nil; lsn++ {
+		events := transaction(lsn, 1)
+		events[1].New = []byte(`{"id":"` + strings.Repeat("7", burstBytes/20) + `"}`)
+		err = s.Write(t.Context(), events)
+	}
+	_, err = s.Commit(t.Context(), sinks.Position{LSN: start.LSN + 40})
 	must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &limit))
-	must(t, writeErr)
-	if commitErr == nil {
+	if err == nil {
 		t.Fatal("a commit has passed lines that the file lacks")
 	}
 	must(t, s.Close())
-	if left, err := os.ReadFile(path); err != nil || !bytes.Equal(left, committed) {
-		t.Errorf("the file is left with %d bytes, of which %d were committed: %v", len(left), len(committed), err)
+	if lines := bytes.Count(read(t, path), []byte("\n")); lines != accepted || accepted%3 != 0 || accepted < 3*10 {
+		t.Errorf("the file is left with %d lines, and %d events were accepted", lines, accepted)
 	}
-	if _, resumed, err := open(t, path, sinks.FormatWalfeed, at); err != nil || resumed != at {
-		t.Errorf("the sink goes on from %+v, not %+v: %v", resumed, at, err)
+	if _, resumed, err := open(t, path, sinks.FormatWalfeed, saved); err != nil || resumed.LSN != start.LSN+sinks.LSN(accepted/3) {
+		t.Errorf("after %d transactions the sink goes on from %+v: %v", accepted/3, resumed, err)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -33,7 +34,7 @@ type sink struct {
 	limits     limits
 	reporter   sinks.Reporter
 
-	// mutex guards the rest against ageTimer.
+	// mutex guards the rest against ageTimer and the appender's timer.
 	mutex    sync.Mutex
 	buffer   *lines.Buffer
 	appender appender
@@ -42,9 +43,11 @@ type sink struct {
 
 	// Offsets in the file: durable.offset <= whole <= end.
 	durable mark  // as of the last sync
-	whole   int64 // the end of the last whole unit
+	whole   int64 // the end of the last whole unit that the file is known to have
 	end     int64
-	// position is as of whole.
+	// awaited are the units after whole, which a burst has yet to write.
+	awaited []wholeUnits
+	// position is as of the last unit that was taken.
 	position sinks.Position
 	// unfinished counts the events after that, some of which may have no line.
 	unfinished int
@@ -56,6 +59,12 @@ type sink struct {
 	pauses backoff.Backoff
 	// failure is an error after which the offsets may not describe the file.
 	failure error
+}
+
+// wholeUnits are some that follow each other.
+type wholeUnits struct {
+	end    int64
+	events int
 }
 
 func newSink(config sinks.Config) (sinks.Sink, error) {
@@ -71,7 +80,7 @@ func newSink(config sinks.Config) (sinks.Sink, error) {
 		buffer:   lines.NewBuffer(config),
 		pauses:   backoff.Backoff{Shortest: 100 * time.Millisecond, Longest: 5 * time.Second},
 	}
-	s.appender.guard = &s.mutex
+	s.appender.guard, s.appender.slackened = &s.mutex, func() { _ = s.flush() } // the appender keeps the error
 	if text := config.Options["rotate"]; text != "" {
 		s.limits, err = parseLimits(text)
 	}
@@ -118,10 +127,10 @@ func (s *sink) writeSome(events []sinks.Event) ([]sinks.Event, error) {
 		s.begun = time.Now()
 		s.watchAge()
 	}
-	if chunk.Whole > 0 {
-		s.whole = start + int64(chunk.Whole)
+	if completed := s.advance(events[:chunk.Events]); completed > 0 {
+		s.awaited = append(s.awaited, wholeUnits{end: start + int64(chunk.Whole), events: completed})
 	}
-	s.advance(events[:chunk.Events])
+	s.acceptWritten()
 	return events[chunk.Events:], s.rotateIfDue()
 }
 
@@ -132,24 +141,32 @@ func (s *sink) encode(events []sinks.Event) (lines.Chunk, error) {
 	return s.buffer.Encode(events, s.room())
 }
 
-// advance moves the position past the units that the events complete, and reports their events as accepted.
-func (s *sink) advance(events []sinks.Event) {
-	accepted := 0
+// advance moves the position past the units that the events complete, and counts their events.
+func (s *sink) advance(events []sinks.Event) (completed int) {
 	for i := range events {
 		e := &events[i]
 		s.unfinished++
 		if !e.EndsUnit() {
 			continue
 		}
-		accepted, s.unfinished = accepted+s.unfinished, 0
+		completed, s.unfinished = completed+s.unfinished, 0
 		if e.Copy != "" {
 			s.position.Copy, s.position.Part = e.Copy, sinks.Part{}
 		} else {
 			s.position.LSN = e.LSN
 		}
 	}
-	if accepted > 0 {
-		s.reporter.Accepted(accepted)
+	return completed
+}
+
+// acceptWritten reports the events of the units that have reached the file.
+func (s *sink) acceptWritten() {
+	count, events := 0, 0
+	for ; count < len(s.awaited) && s.awaited[count].end <= s.end-s.appender.inFlight; count++ {
+		s.whole, events = s.awaited[count].end, events+s.awaited[count].events
+	}
+	if s.awaited = slices.Delete(s.awaited, 0, count); events > 0 {
+		s.reporter.Accepted(events)
 	}
 }
 
@@ -200,9 +217,7 @@ func (s *sink) sync() error {
 // flush waits for the writes of a burst.
 func (s *sink) flush() error {
 	err := s.appender.flush()
-	if err != nil {
-		s.whole = s.durable.offset // The file may end anywhere after that.
-	}
+	s.acceptWritten()
 	return explain(err)
 }
 

@@ -25,7 +25,8 @@ func NewBuffer(size int) []byte {
 
 // Bypass writes a buffer from [NewBuffer] to a file that ends at a multiple of [Page]. The disk takes the whole pages
 // straight from the buffer, for a tenth of the CPU time that the cache costs, and the call waits for it.
-// Whatever the file system will not take that way is written as usual. Nobody may read through the file meanwhile.
+// Whatever the file system will not take that way is written as usual. Meanwhile the descriptor has O_DIRECT set,
+// and must not be read from.
 func Bypass(file File, buffer []byte) (err error) {
 	written := 0
 	if pages := buffer[:len(buffer)&^(Page-1)]; len(pages) > 0 && setDirect(int(file.Fd()), true) == nil {

@@ -1,4 +1,4 @@
-// Package pagecache gives the kernel hints about files that are written once. They do nothing but on Linux.
+// Package pagecache keeps files that are written once out of the kernel's cache. That works only on Linux.
 //
 // Left alone, a backlog would fill the page cache with data that nobody reads again. That takes memory
 // from whatever else runs on the machine, and fresh pages cost more to fill than ones just given back.

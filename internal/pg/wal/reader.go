@@ -123,8 +123,11 @@ func (r *Reader) Read(input []byte, into *Batch) {
 }
 
 // takeRun takes the short records that the next room bytes begin with, and reports whether there were any.
-// It is the quick way for nearly all records, and leaves to finish those that are in any way special.
+// It is the quick way for nearly all records, and leaves those that are in any way special to [Reader.finish].
 func (r *Reader) takeRun(room int, into *Batch) bool {
+	if room < recordHeader || Manager(r.input[17]) == ManagerXLOG {
+		return false
+	}
 	run := r.input[:soundPrefix(r.input[:room])]
 	count, at, previous := len(into.Frames), r.at, r.position.Previous
 	frames := slices.Grow(into.Frames, len(run)/recordHeader)

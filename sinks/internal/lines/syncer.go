@@ -21,15 +21,17 @@ const (
 type Syncer struct {
 	// unsynced counts the bytes written since the last sync began.
 	unsynced int
+	// dirty says that some have been written since Sync. An early sync may begin before the last of them reach the file.
+	dirty bool
 	// early gives the outcome of the sync that was begun beside the writes, if that has not been taken.
 	early chan error
 	// failure is kept for Sync, because the kernel reports a lost page only once.
 	failure error
 }
 
-// Wrote notes that n more bytes are in the file.
+// Wrote notes that n more bytes are in the file, or will be before Sync is called.
 func (s *Syncer) Wrote(file *os.File, n int) {
-	s.unsynced += n
+	s.unsynced, s.dirty = s.unsynced+n, s.dirty || n > 0
 	if running := s.early != nil && len(s.early) == 0; s.unsynced < earlySize || running {
 		return
 	}
@@ -53,11 +55,11 @@ func (s *Syncer) Wait() {
 // Sync returns once all that was written is on disk.
 func (s *Syncer) Sync(file *os.File) error {
 	var err error
-	if s.unsynced > 0 {
+	if s.dirty {
 		err = syncData(file)
 	}
 	s.Wait()
-	s.unsynced, s.failure = 0, cmp.Or(s.failure, err)
+	s.unsynced, s.dirty, s.failure = 0, false, cmp.Or(s.failure, err)
 	return s.failure
 }
 
