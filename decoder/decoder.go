@@ -2,6 +2,7 @@
 // tuples into JSON. It touches no socket and no file.
 //
 // A row is formatted at once, under the catalog of its own moment, so nothing later needs a snapshot or a catalog.
+// Other goroutines may have done that work ahead, as ahead.go explains.
 // The output depends on the WAL alone: a decoder restored from a checkpoint makes the same events again.
 package decoder
 

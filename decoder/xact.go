@@ -67,6 +67,9 @@ func (d *Decoder) commit(record *wal.Record, top pg.XID) error {
 		by := catalog.Writer{XID: top, Top: top}
 		d.restate(changes, by, record.Start)
 		d.announce(changes, by, record.Start)
+		if err := d.catalog.Err(); err != nil {
+			return fmt.Errorf("transaction %d, which commits at %s: %w: %s", top, record.End, err, remedyReset)
+		}
 		changes.Commit(record.End)
 		d.catalogCommits++
 	}

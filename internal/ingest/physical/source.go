@@ -1,7 +1,8 @@
 // Package physical is the source that reads the server's physical WAL, and decodes it itself.
 //
 // A [transport] brings the WAL's bytes. A receiver splits them into records and checks those, one goroutine ahead of
-// the decoder. The events depend on the WAL alone, so after a crash they come out the same.
+// the decoder, and on a machine with cores to spare has their rows printed ahead too. The events depend on the WAL alone,
+// so after a crash they come out the same.
 package physical
 
 import (

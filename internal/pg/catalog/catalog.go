@@ -7,7 +7,8 @@
 // The upper layer holds rows by their natural keys, each version with the xids that made and removed it. A lookup goes
 // through a view: a snapshot from the builder, plus the changes of the transaction that asks. Changes are undone on
 // abort, and removed versions are dropped at commit, because rows are formatted as they are read, and so no earlier
-// snapshot is ever used again. Resolved relations are cached until a change that they depend on.
+// snapshot is ever used again. Resolved relations are cached until a change that they depend on. The rows of a new
+// temporary table reach this layer only if they come to matter, as dormant.go explains.
 package catalog
 
 import (
@@ -88,6 +89,7 @@ type Catalog struct {
 	builtIn   map[pg.OID]printing
 	nextShape stored.ShapeID
 	unsaved   unsaved
+	failure   error
 	// spare has the lists of an ended transaction, for the next.
 	spare struct {
 		freed   []freedTuple

@@ -95,7 +95,7 @@ func (c *Catalog) Save(put func(name string, value []byte)) error {
 		put(string(binary.AppendUvarint([]byte{entryTxn}, uint64(top))), c.txns.Get(top).save())
 	}
 	c.unsaved, c.recent = newUnsaved(), [kinds]recentPage{}
-	return err
+	return errors.Join(err, c.failure)
 }
 
 func appendKey(dst []byte, k key) []byte {

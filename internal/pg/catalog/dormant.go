@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"encoding/binary"
+	"fmt"
 	"slices"
 
 	"github.com/walfeed/walfeed/internal/base/wire"
@@ -14,7 +15,8 @@ import (
 // (sub)transaction deletes never reaches the upper. A new type's row lies dormant too, as it comes before its table's.
 //
 // No other transaction sees such a row, and a table can come to depend on one only through another change to the catalog.
-// That change wakes them all, as does anything else that the transaction logs, and its commit.
+// That change wakes them all. So does the commit, and any other entry in the transaction's undo log, which must stay in
+// the WAL's order because a rollback takes entries off its end.
 
 // mostDormant keeps the searches short.
 const mostDormant = 256
@@ -37,14 +39,14 @@ type place struct {
 // ownerColumn is the column, among those that matter, that has the relation which a row belongs to.
 var ownerColumn = map[kind]string{kindClass: "oid", kindAttribute: "attrelid", kindIndex: "indrelid", kindConstraint: "conrelid"}
 
-// fixedOffsets are where the columns that are peeked at lie in a tuple's data. Each is 0 in a catalog without it.
+// fixedOffsets are where the columns that are peeked at lie in a tuple's data. A catalog has only some of them.
 type fixedOffsets struct{ owner, number, persistence, relkind int }
 
 func fixedOffsetsOf(k kind, columns []SystemColumn) (offsets fixedOffsets) {
 	at := 0
 	for _, column := range columns {
 		if column.Length < 0 {
-			break // up to here, no column of a catalog is ever NULL
+			break // before a column that is peeked at, none is NULL or varies in length
 		}
 		at = column.layout().Aligned(at)
 		switch column.Name {
@@ -145,13 +147,16 @@ func (t *Txn) wake() {
 		v, err := t.catalog.extract(row.kind, row.logged)
 		if v != nil {
 			t.insert(v, row.xid)
-		} else if err != nil && t.failure == nil {
-			t.failure = err
+		} else if err != nil {
+			t.catalog.failure = fmt.Errorf("a new row of %s cannot be read: %w", systemTables[row.kind].name, err)
 		}
 		t.touch()
 	}
 	t.dormant = t.dormant[:0]
 }
+
+// Err says that a dormant row turned out to be malformed. No commit may be decoded after that.
+func (c *Catalog) Err() error { return c.failure }
 
 func (t *Txn) appendDormant(out []byte) []byte {
 	out = wire.AppendUvarint(out, len(t.dormant))

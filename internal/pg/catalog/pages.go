@@ -33,7 +33,7 @@ func (c *Catalog) Watches(block *wal.Block) bool {
 var ErrUnknownPage = errors.New("a catalog page changed without having been logged whole since the last checkpoint, " +
 	"as happens while full_page_writes is off: turn it on, run CHECKPOINT, and start over")
 
-// recentPage is the page of one catalog that was last changed, as the next change is likely to be there too.
+// recentPage is the page of one catalog that was last used, as the next change is likely to be there too.
 type recentPage struct {
 	key  pageKey
 	page *page

@@ -9,8 +9,9 @@ import (
 	"github.com/walfeed/walfeed/internal/pg"
 )
 
-// Restate works out the transaction's announcements again, before its commit. Types and schemas change without a lock
-// on their tables, so others may since have committed changes that readers will hear first.
+// Restate comes before every commit. It wakes the dormant rows, and works out the transaction's announcements again.
+// Types and schemas change without a lock on their tables, so others may since have committed changes that readers
+// will hear first.
 //
 // It returns what is to stand for each announcement, in order, with nil for one that is now void.
 // If they all hold as they are, it returns none.

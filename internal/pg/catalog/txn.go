@@ -16,7 +16,7 @@ type Txn struct {
 	notes map[pg.OID]*note
 	// freed are the tuples that are of no use once it commits. No checkpoint has them, which only wastes their room.
 	freed []freedTuple
-	// dormant are the rows that it has made since the end of log.
+	// dormant are its new rows that the upper layer lacks so far. All are later than every entry of log.
 	dormant []dormantRow
 
 	// pending are the subjects whose consequences have not been worked out yet.
