@@ -263,7 +263,9 @@ func (s *sink) closeFile() error {
 		return nil
 	}
 	_ = s.flush() // what it has lost is cut, and was never committed
-	s.syncer.Wait()
+	if s.syncer.Sync(s.file) != nil {
+		s.whole = s.durable.offset // as in sync, since the next Open would not be told
+	}
 	file := s.file
 	s.file = nil
 	info, err := file.Stat()

@@ -228,6 +228,23 @@ func TestCloseLeavesWholeUnits(t *testing.T) {
 	}
 }
 
+// A pipe stands for the file in a sync that fails, after which the kernel may go on showing lines that the disk lacks.
+func TestCloseCutsWhatAFailedSyncLeftInDoubt(t *testing.T) {
+	path, committed, states := history(t, sinks.FormatWalfeed)
+	s, _, err := open(t, path, sinks.FormatWalfeed, states[len(states)-1].at)
+	must(t, err)
+	must(t, s.Write(t.Context(), transaction(50, 1)))
+	reader, failing, err := os.Pipe()
+	must(t, err)
+	defer reader.Close()
+	defer failing.Close()
+	s.(*sink).syncer.Wrote(failing, 1<<30)
+	must(t, s.Close())
+	if left := read(t, path); !bytes.Equal(left, committed) {
+		t.Errorf("the file is left with %d bytes, of which %d were synced", len(left), len(committed))
+	}
+}
+
 func TestUnusablePaths(t *testing.T) {
 	defer func(d time.Duration) { lockPatience = d }(lockPatience)
 	lockPatience = 0

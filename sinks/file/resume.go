@@ -159,7 +159,8 @@ func (s *sink) recover(ctx context.Context, size int64, from checkpoint) (sinks.
 		}
 	}
 	if err := syncWithFolder(s.file, kept.end == 0); err != nil {
-		return sinks.Position{}, err
+		// The next try would not be told of a lost page, and would find its lines in the cache.
+		return sinks.Position{}, errors.Join(err, s.file.Truncate(from.mark.offset))
 	}
 	s.whole, s.end, s.position, s.durable = kept.end, kept.end, kept.position, from.mark
 	if from.mark.begun != 0 {

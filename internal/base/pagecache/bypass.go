@@ -7,8 +7,8 @@ import (
 	"unsafe"
 )
 
-// Page is the unit in which writes bypass the cache.
-const Page = 4 << 10
+// Page is the unit in which writes bypass the cache. It is the largest page that kernels have, so that none is half cached.
+const Page = 64 << 10
 
 // File is a file that is written at its end.
 type File interface {
