@@ -91,12 +91,15 @@ func (d *Decoder) NewReader() *wal.Reader { return wal.NewReader(d.layout, d.geo
 // Decode takes that reader's next batch. After an error the decoder is of no more use,
 // but all that it gave to the store before is right. Only after [catalog.ErrUnknownPage] can it go on, with a new reader.
 func (d *Decoder) Decode(batch *wal.Batch) error {
+	const touchedAhead, touchedAtOnce = 12, 4
 	if d.failure != nil {
 		return d.failure
 	}
 	decoded, failure := batch.Frames, batch.Err
 	for i := range decoded {
-		batch.Prefetch(i)
+		if i%touchedAtOnce == 0 {
+			batch.Touch(i+touchedAhead, touchedAtOnce)
+		}
 		frame, route := &decoded[i], status.RouteSkipped
 		if d.concerns(frame) {
 			var err error

@@ -10,12 +10,11 @@ type Batch struct {
 	joined []byte
 }
 
-// Prefetch asks the processor for the records a little after the i-th, which is about to be decoded.
+// Touch asks the processor to bring n frames and the start of their records into its cache, if the batch has that many.
 // Another core has read the batch, and decoding would otherwise wait for each record in turn.
-func (b *Batch) Prefetch(i int) {
-	const ahead, atOnce = 12, 4
-	if i%atOnce == 0 && i+ahead+atOnce <= len(b.Frames) {
-		prefetch(b.Frames[i+ahead:][:atOnce])
+func (b *Batch) Touch(from, n int) {
+	if from+n <= len(b.Frames) {
+		prefetch(b.Frames[from : from+n])
 	}
 }
 
