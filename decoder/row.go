@@ -138,15 +138,14 @@ func (w *rowWriter) appendNew(dst []byte, t *reorder.Txn, r *catalog.Relation, k
 	start := len(dst)
 	for i := range r.Columns {
 		column := &r.Columns[i]
-		switch value := w.values[column.Index]; {
+		value := w.values[column.Index]
+		switch pointer, external := heap.External(value); {
 		case value == nil:
 			dst = appendAbsent(dst, column, stored)
+		case external && column.Varlena:
+			dst, err = w.appendExternal(dst, t, r, i, kind, pointer)
 		default:
-			if pointer, external := heap.External(value); external && column.Varlena {
-				dst, err = w.appendExternal(dst, t, r, i, kind, pointer)
-			} else {
-				dst, err = w.appendInline(append(dst, column.Key...), column, value)
-			}
+			dst, err = w.appendInline(append(dst, column.Key...), column, value)
 		}
 		if err != nil {
 			return nil, columnError(r, i, err)
