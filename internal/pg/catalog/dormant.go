@@ -66,12 +66,11 @@ func fixedOffsetsOf(k kind, columns []SystemColumn) (offsets fixedOffsets) {
 
 // peek returns four bytes of a logged tuple's data, or 0 if it is too short.
 func peek(logged []byte, offset int) uint32 {
-	if len(logged) >= wal.LoggedHeader {
-		if at := int(logged[4]) - storedHeader + wal.LoggedHeader + offset; at >= 0 && at+4 <= len(logged) {
-			return binary.LittleEndian.Uint32(logged[at:])
-		}
+	start, err := dataStart(logged)
+	if err != nil || start+offset+4 > len(logged) {
+		return 0
 	}
-	return 0
+	return binary.LittleEndian.Uint32(logged[start+offset:])
 }
 
 // dormantRelation returns the row of pg_class that lies dormant for a relation, or nil. t may be nil.

@@ -57,9 +57,7 @@ func newExtractor(dialect *Dialect, k kind) (extractor, error) {
 // They are most of what DDL writes: a table's six system attributes, and those of its indexes and its TOAST table.
 var ignoredTuple = make([]byte, wal.LoggedHeader)
 
-func isIgnored(logged []byte) bool {
-	return len(logged) == wal.LoggedHeader && [wal.LoggedHeader]byte(logged) == [wal.LoggedHeader]byte{}
-}
+func isIgnored(logged []byte) bool { return bytes.Equal(logged, ignoredTuple) }
 
 // worthKeeping returns a copy of a logged tuple that is new, or ignoredTuple.
 func (c *Catalog) worthKeeping(k kind, logged []byte, by Writer) []byte {

@@ -139,8 +139,8 @@ func (t *Tuple) Split(layouts []Layout, out [][]byte) error {
 		start, size := offset, 0
 		if layout.Len > 0 {
 			start, size = layout.Aligned(offset), int(layout.Len)
-		} else if layout.Len == Varlena && offset < len(data) && data[offset]&1 != 0 {
-			size = int(data[offset] >> 1)
+		} else if layout.Len == Varlena {
+			size = ShortVarlenaAt(data, offset)
 		}
 		if end := start + size; size > 0 && end <= len(data) {
 			out[i], offset = data[start:end], end
