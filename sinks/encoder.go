@@ -117,11 +117,11 @@ const largeRows = 256 << 10
 
 // SplitLarge returns what [Encoder.AppendLines] would append, in pieces that refer to the event's rows and are valid
 // for as long as those are. It returns nil if the rows are small, or if the format has to rewrite them.
-func (enc *Encoder) SplitLarge(e *Event) ([][]byte, error) {
-	if len(e.Old)+len(e.New) < largeRows {
-		return nil, nil
+func (enc *Encoder) SplitLarge(e *Event) (pieces [][]byte, err error) {
+	if len(e.Old)+len(e.New) >= largeRows {
+		pieces, err = enc.split(e) // apart, so that the test above is inlined
 	}
-	return enc.split(e) // apart, so that the test above is inlined
+	return
 }
 
 func (enc *Encoder) split(e *Event) ([][]byte, error) {

@@ -293,11 +293,7 @@ func (a *attempt) writeToSink(ctx context.Context, events []sinks.Event) error {
 
 func (a *attempt) observeDelays() {
 	now := pg.TimestampOf(time.Now())
-	a.monitor.update(func(s *status.Sink) {
-		for _, committed := range a.undelivered {
-			s.Delays.Observe(time.Duration(now-committed)*time.Microsecond, 1)
-		}
-	})
+	a.monitor.update(func(s *status.Sink) { s.Delays.Observe(a.undelivered, now) })
 	a.undelivered = a.undelivered[:0]
 }
 

@@ -122,10 +122,11 @@ func (m *monitor) accept(end uint64) {
 	if covered > 0 {
 		m.acceptedThrough = m.unaccepted[covered-1].lsn
 	}
-	if covered == len(m.unaccepted) {
-		m.unaccepted = m.unaccepted[:0] // which keeps its memory
+	// Moving the rest keeps the list's memory, but would be quadratic for a sink that accepts a few units at a time.
+	if rest := m.unaccepted[covered:]; len(rest) <= 8*covered {
+		m.unaccepted = append(m.unaccepted[:0], rest...)
 	} else {
-		m.unaccepted = m.unaccepted[covered:]
+		m.unaccepted = rest
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 const slots = 32
 
 // Map is like Go's map. Its zero value is empty and ready for use.
-type Map[K ~uint64, V any] struct {
+type Map[K ~uint32 | ~uint64, V any] struct {
 	near [slots]entry[K, V]
 	// far has the keys that found their slot taken.
 	far map[K]V
@@ -20,7 +20,7 @@ type Map[K ~uint64, V any] struct {
 	nearCount int
 }
 
-type entry[K ~uint64, V any] struct {
+type entry[K ~uint32 | ~uint64, V any] struct {
 	key   K
 	used  bool
 	value V

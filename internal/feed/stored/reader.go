@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/walfeed/walfeed/internal/base/intmap"
 	"github.com/walfeed/walfeed/internal/base/wire"
 	"github.com/walfeed/walfeed/internal/feed"
 	"github.com/walfeed/walfeed/internal/pg"
@@ -57,33 +58,44 @@ type Reader struct {
 	localTime  pg.Timestamp
 	// truncation is the transaction's latest TRUNCATE statement.
 	truncation *feed.Truncation
-	// fields are those of the record that is being read.
+	// fields are those of the record that is being read, if it is extended.
 	fields   fields
 	restated [][]byte
 	upcoming [Lookahead]BlockID
 
-	shapes map[ShapeID]*parsedShape
-	last   *parsedShape
+	shapes intmap.Map[ShapeID, *parsedShape]
+	// events is the batch. Its spare capacity is all zeros.
 	events []feed.Event
 
 	stages []Stage
 	limit  func() pg.LSN
 
 	extensionText, keepsBothForms bool
+	// hasBothForms says that the last row may have values in both forms.
+	hasBothForms bool
 	// chosen holds those rows of the batch in which one form of a value had to be chosen.
 	chosen []byte
 }
 
 type parsedShape struct {
-	id         ShapeID
 	definition []byte
 	table      *feed.Table
 	bothForms  bool
 }
 
+// parse reads the definition, and reports whether it is a table's.
+func (s *parsedShape) parse() bool {
+	table, err := DecodeTable(s.definition)
+	if err != nil || table == nil {
+		return false
+	}
+	s.table, s.bothForms = table, table.MayHaveBothForms()
+	return true
+}
+
 // NewReader returns a reader of the commits that end after one LSN, and at or before another.
 func NewReader(blocks Blocks, after, until pg.LSN) *Reader {
-	return &Reader{blocks: blocks, through: after, until: until, shapes: map[ShapeID]*parsedShape{}}
+	return &Reader{blocks: blocks, through: after, until: until}
 }
 
 // Stage changes an event as it is read. The rows that it gives the event must never change.
@@ -116,6 +128,7 @@ func (r *Reader) KeepBothForms() { r.keepsBothForms = true }
 // Next returns a batch of events, valid until the next call, and none if the feed has no more for now.
 // With oneUnit, the batch ends with the first transaction or lone message that ends in it.
 func (r *Reader) Next(oneUnit bool) ([]feed.Event, error) {
+	clear(r.events)
 	r.events, r.chosen = r.events[:0], r.chosen[:0]
 	if cap(r.chosen) > 2*BlockSize {
 		r.chosen = nil // one huge row must not cost its size for as long as the reader lives
@@ -143,8 +156,7 @@ func (r *Reader) Next(oneUnit bool) ([]feed.Event, error) {
 		}
 		kind, end := Kind(rest[0]), frameSize+int(le.Uint32(rest[1:]))
 		payload := rest[frameSize:end:end]
-		r.fields = nil
-		if kind&extended != 0 {
+		if r.fields = r.fields[:0]; kind&extended != 0 {
 			var valid bool
 			kind &^= extended
 			if payload, r.fields, valid = splitFields(payload); !valid {
@@ -159,6 +171,9 @@ func (r *Reader) Next(oneUnit bool) ([]feed.Event, error) {
 			break
 		}
 		before := len(r.events)
+		if before == cap(r.events) {
+			r.events = slices.Grow(r.events, 1)
+		}
 		*source = rest[end:]
 		if err := r.read(kind, payload); err != nil {
 			return nil, err
@@ -177,7 +192,7 @@ func (r *Reader) Next(oneUnit bool) ([]feed.Event, error) {
 	if len(r.records) == 0 && !r.open {
 		r.reach(r.recordsEnd)
 	}
-	return r.events, nil
+	return slices.Clip(r.events), nil
 }
 
 func (r *Reader) reach(lsn pg.LSN) { r.through = max(r.through, min(lsn, r.until)) }
@@ -191,8 +206,8 @@ func (r *Reader) fetch() (more bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if run.StartsBlock && len(r.shapes) > keptShapes {
-		clear(r.shapes)
+	if run.StartsBlock && r.shapes.Len() > keptShapes {
+		r.shapes = intmap.Map[ShapeID, *parsedShape]{}
 	}
 	r.records, r.recordsEnd = run.Records, run.Through
 	if len(r.records) == 0 {
@@ -212,7 +227,7 @@ func (r *Reader) runStages(e *feed.Event) (rowBytes int, err error) {
 		}
 	}
 	// This comes after the stages, as they may add such values.
-	if len(e.Old)+len(e.New) > 0 {
+	if r.hasBothForms && len(e.Old)+len(e.New) > 0 {
 		r.chooseForms(e)
 	}
 	return len(e.Old) + len(e.New), nil
@@ -222,13 +237,14 @@ func (r *Reader) damaged(cause error) error {
 	return fmt.Errorf("the stored feed after %s is damaged: %w", r.through, cause)
 }
 
+// add needs room for one more event.
 func (r *Reader) add(op feed.Op, seq uint64) *feed.Event {
 	// Filled in place: a literal is built on the stack, and copying it stalls on the stores just made.
-	r.events = slices.Grow(r.events, 1)[:len(r.events)+1]
-	e := &r.events[len(r.events)-1]
-	*e = feed.Event{}
-	e.Op, e.LSN, e.XID, e.Time, e.Seq = op, r.commit.LSN, r.commit.XID, r.commit.Time, seq
-	e.LocalTime = r.localTime
+	count := len(r.events)
+	r.events = r.events[:count+1]
+	e := &r.events[count]
+	e.Op, e.Seq = op, seq
+	e.LSN, e.XID, e.Time, e.LocalTime = r.commit.LSN, r.commit.XID, r.commit.Time, r.localTime
 	return e
 }
 
@@ -240,18 +256,24 @@ func (r *Reader) read(kind Kind, payload []byte) error {
 	if standsOutside := kind == kindBegin || kind == kindLone; standsOutside == r.open && kind != kindShape {
 		return r.damaged(errRecord)
 	}
-	if kind >= Insert && kind <= Truncate {
+	switch kind {
+	case Insert, Update, Delete, Truncate:
 		return r.readRow(kind, payload)
+	case kindBegin:
+		return r.readBegin(payload)
+	case kindCommit:
+		r.add(feed.OpCommit, 0)
+		r.open, r.through, r.restated = false, r.commit.LSN, nil
+		return nil
 	}
+	return r.readOther(kind, payload)
+}
+
+func (r *Reader) readOther(kind Kind, payload []byte) error {
 	in := wire.NewReader(payload)
 	switch kind {
 	case kindShape:
 		r.define(ShapeID(in.U32()), in.Rest())
-	case kindBegin:
-		r.readBegin(&in)
-	case kindCommit:
-		r.add(feed.OpCommit, 0)
-		r.open, r.through, r.restated = false, r.commit.LSN, nil
 	case kindMessage:
 		r.add(feed.OpMessage, in.U64()).Message = readMessage(&in, true)
 	case kindLone:
@@ -275,17 +297,24 @@ func (r *Reader) read(kind Kind, payload []byte) error {
 	return nil
 }
 
-func (r *Reader) readBegin(in *wire.Reader) {
-	r.commit = Commit{LSN: pg.LSN(in.U64()), XID: pg.XID(in.U64()), Time: pg.Timestamp(in.U64())}
-	r.skipping = r.commit.LSN <= r.through
-	if r.skipping {
-		return
+func (r *Reader) readBegin(payload []byte) error {
+	if len(payload) < beginSize {
+		return r.damaged(errRecord)
+	}
+	r.commit.LSN, r.commit.XID, r.commit.Time = pg.LSN(le.Uint64(payload)), pg.XID(le.Uint64(payload[8:])), pg.Timestamp(le.Uint64(payload[16:]))
+	if r.skipping = r.commit.LSN <= r.through; r.skipping {
+		return nil
 	}
 	r.open, r.localTime, r.truncation = true, r.commit.Time, nil
-	if value := r.fields.find(tagLocalTime); len(value) == 8 {
-		r.localTime = pg.Timestamp(le.Uint64(value))
+	if len(r.fields) > 0 {
+		if value := r.fields.find(tagLocalTime); len(value) == 8 {
+			r.localTime = pg.Timestamp(le.Uint64(value))
+		}
 	}
-	r.add(feed.OpBegin, 0).Origin = string(in.Rest())
+	if e := r.add(feed.OpBegin, 0); len(payload) > beginSize {
+		e.Origin = string(payload[beginSize:])
+	}
+	return nil
 }
 
 var rowOps = [...]feed.Op{Insert: feed.OpInsert, Update: feed.OpUpdate, Delete: feed.OpDelete, Truncate: feed.OpTruncate}
@@ -300,20 +329,20 @@ func (r *Reader) readRow(kind Kind, payload []byte) error {
 	if newEnd > len(payload) {
 		return r.damaged(errRecord)
 	}
-	if id := ShapeID(le.Uint32(payload[8:])); r.last == nil || r.last.id != id {
-		if err := r.useShape(id); err != nil {
-			return r.damaged(err)
-		}
+	id := ShapeID(le.Uint32(payload[8:]))
+	shape := r.shapes.Get(id)
+	if shape == nil || shape.table == nil && !shape.parse() {
+		return r.damaged(fmt.Errorf("a row has no valid shape %d", id))
 	}
 	e := r.add(rowOps[kind], le.Uint64(payload))
-	e.Table = r.last.table
+	e.Table, r.hasBothForms = shape.table, shape.bothForms
 	if oldEnd > fixed {
 		e.Old = payload[fixed:oldEnd:oldEnd]
 	}
 	if newEnd > oldEnd {
 		e.New = payload[oldEnd:newEnd:newEnd]
 	}
-	if r.stages == nil {
+	if r.hasBothForms && r.stages == nil {
 		r.chooseForms(e)
 	}
 	if len(payload) > newEnd {
@@ -329,9 +358,8 @@ func (r *Reader) readRow(kind Kind, payload []byte) error {
 	return nil
 }
 
-// chooseForms is for the event of the last row that was read.
 func (r *Reader) chooseForms(e *feed.Event) {
-	if r.last.bothForms && !r.keepsBothForms {
+	if !r.keepsBothForms {
 		e.Old, e.New = r.choose(e.Old), r.choose(e.New)
 	}
 }
@@ -347,22 +375,9 @@ func (r *Reader) choose(row feed.Row) feed.Row {
 }
 
 func (r *Reader) define(id ShapeID, definition []byte) {
-	if known := r.shapes[id]; known == nil || !bytes.Equal(known.definition, definition) {
-		r.shapes[id], r.last = &parsedShape{id: id, definition: bytes.Clone(definition)}, nil
+	if known := r.shapes.Get(id); known == nil || !bytes.Equal(known.definition, definition) {
+		r.shapes.Set(id, &parsedShape{definition: bytes.Clone(definition)})
 	}
-}
-
-func (r *Reader) useShape(id ShapeID) (err error) {
-	shape := r.shapes[id]
-	if shape != nil && shape.table == nil {
-		shape.table, err = DecodeTable(shape.definition)
-		shape.bothForms = shape.table != nil && shape.table.MayHaveBothForms()
-	}
-	if err != nil || shape == nil || shape.table == nil {
-		return fmt.Errorf("a row has no valid shape %d", id)
-	}
-	r.last = shape
-	return nil
 }
 
 func readMessage(in *wire.Reader, transactional bool) *feed.Message {

@@ -52,6 +52,7 @@ const (
 const (
 	frameSize     = 5
 	rowHeaderSize = frameSize + 20
+	beginSize     = 24
 	spilledSize   = 12
 
 	// BlockSize is the size at which a block is closed. It fits the second-level cache.
@@ -120,7 +121,7 @@ type Commit struct {
 
 // AppendBegin appends the record that opens a transaction.
 func AppendBegin(dst []byte, c *Commit) []byte {
-	dst = le.AppendUint64(appendFrame(dst, kindBegin, 24+len(c.Origin)), uint64(c.LSN))
+	dst = le.AppendUint64(appendFrame(dst, kindBegin, beginSize+len(c.Origin)), uint64(c.LSN))
 	return append(le.AppendUint64(le.AppendUint64(dst, uint64(c.XID)), uint64(c.Time)), c.Origin...)
 }
 

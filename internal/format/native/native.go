@@ -10,18 +10,11 @@ import (
 	"github.com/walfeed/walfeed/internal/base/jsontext"
 	"github.com/walfeed/walfeed/internal/feed"
 	"github.com/walfeed/walfeed/internal/format"
-	"github.com/walfeed/walfeed/internal/pg"
 )
 
 // Format writes each event as one JSON object.
 type Format struct {
-	// The text that a transaction's events share is kept with what it was made from.
-	lsn      pg.LSN
-	lsnField []byte // ","lsn":"0/1A2B5C8"
-	xid      pg.XID
-	time     pg.Timestamp
-	trailer  []byte // ,"xid":812,"time":"…"
-	clock    jsontext.Clock
+	stamp stamp
 
 	change    format.Change
 	keyPlaces []int
@@ -30,18 +23,28 @@ type Format struct {
 // New returns the format, which has no options.
 func New() *Format { return new(Format) }
 
-// openings has the start of each op's event.
-var openings = func() (texts [1 << 8][]byte) {
-	for op := range texts {
-		texts[op] = jsontext.Pad([]byte(`{"op":"` + feed.Op(op).String()))
-	}
-	return texts
-}()
-
 // AppendLines appends the event's one line.
 func (f *Format) AppendLines(dst []byte, e *feed.Event) ([]byte, error) {
-	dst, err := f.appendEvent(dst, e)
-	return append(dst, '\n'), err
+	switch e.Op {
+	case feed.OpInsert, feed.OpUpdate, feed.OpDelete, feed.OpTruncate:
+		dst = appendRowFields(f.stamp.appendWithLSN(dst, e), e)
+	case feed.OpBegin, feed.OpCommit:
+		dst = f.stamp.appendWithCommit(dst, e)
+		if e.Op == feed.OpBegin && e.Origin != "" {
+			dst = jsontext.AppendText(dst, `,"origin":`, e.Origin)
+		}
+	case feed.OpMessage:
+		dst = appendMessage(appendSeq(f.stamp.appendWithLSN(dst, e), e), e.Message)
+	case feed.OpSchema:
+		dst = appendSchemaChange(appendSeq(f.stamp.appendWithLSN(dst, e), e), e)
+	case feed.OpPartition:
+		dst = appendPartitionChange(appendSeq(f.stamp.appendWithLSN(dst, e), e), e)
+	case feed.OpSnapshotBegin, feed.OpRead, feed.OpSnapshotEnd:
+		dst = appendCopyFields(appendOpening(dst, e.Op), e)
+	default:
+		return dst, format.Halt(fmt.Errorf("walfeed's format has no form for an event of kind %d", e.Op))
+	}
+	return append(dst, "}\n"...), nil
 }
 
 // SplitLine returns the line of an event with rows, in pieces that refer to those rows.
@@ -49,11 +52,11 @@ func (f *Format) SplitLine(e *feed.Event) ([][]byte, error) {
 	// The rows and what is said of them end the object.
 	bare := *e
 	bare.Old, bare.New, bare.Unchanged, bare.Partial = nil, nil, nil, false
-	head, err := f.appendEvent(nil, &bare)
+	head, err := f.AppendLines(nil, &bare)
 	if err != nil {
 		return nil, err
 	}
-	pieces := [][]byte{head[:len(head)-len("}")]}
+	pieces := [][]byte{head[:len(head)-len("}\n")]}
 	if len(e.Old) > 0 {
 		pieces = append(pieces, []byte(`,"old":`), e.Old)
 	}
@@ -61,45 +64,6 @@ func (f *Format) SplitLine(e *feed.Event) ([][]byte, error) {
 		pieces = append(pieces, []byte(`,"new":`), e.New)
 	}
 	return append(pieces, append(appendRowNotes(nil, e), "}\n"...)), nil
-}
-
-func (f *Format) appendEvent(dst []byte, e *feed.Event) ([]byte, error) {
-	dst = jsontext.AppendPadded(dst, openings[e.Op])
-	switch e.Op {
-	case feed.OpInsert, feed.OpUpdate, feed.OpDelete, feed.OpTruncate:
-		dst = appendRowFields(f.appendLSN(dst, e), e)
-	case feed.OpBegin, feed.OpCommit:
-		dst = append(f.appendLSN(dst, e), f.commitFields(e)...)
-		if e.Op == feed.OpBegin && e.Origin != "" {
-			dst = jsontext.AppendText(dst, `,"origin":`, e.Origin)
-		}
-	case feed.OpMessage:
-		dst = appendMessage(appendSeq(f.appendLSN(dst, e), e), e.Message)
-	case feed.OpSchema:
-		dst = appendSchemaChange(appendSeq(f.appendLSN(dst, e), e), e)
-	case feed.OpPartition:
-		dst = appendPartitionChange(appendSeq(f.appendLSN(dst, e), e), e)
-	case feed.OpSnapshotBegin, feed.OpRead, feed.OpSnapshotEnd:
-		dst = appendCopyFields(dst, e)
-	default:
-		return dst, format.Halt(fmt.Errorf("walfeed's format has no form for an event of kind %d", e.Op))
-	}
-	return append(dst, '}'), nil
-}
-
-func (f *Format) appendLSN(dst []byte, e *feed.Event) []byte {
-	if e.LSN != f.lsn || f.lsnField == nil {
-		f.lsn, f.lsnField = e.LSN, append(e.LSN.Append(append(f.lsnField[:0], `","lsn":"`...)), '"')
-	}
-	return jsontext.AppendPadded(dst, f.lsnField)
-}
-
-func (f *Format) commitFields(e *feed.Event) []byte {
-	if e.XID != f.xid || e.Time != f.time || f.trailer == nil {
-		text := jsontext.AppendUint(append(f.trailer[:0], `,"xid":`...), uint64(e.XID))
-		f.xid, f.time, f.trailer = e.XID, e.Time, append(f.clock.Append(append(text, `,"time":"`...), e.Time), '"')
-	}
-	return f.trailer
 }
 
 func appendSeq(dst []byte, e *feed.Event) []byte {

@@ -9,11 +9,11 @@ import (
 
 // AddRecords adds one record for every event, and a tombstone for a key that a delete or an update gives up.
 func (f *Format) AddRecords(_ context.Context, set *format.RecordSet, e *feed.Event) error {
-	text, err := f.appendEvent(set.Buffer(), e)
+	line, err := f.AppendLines(set.Buffer(), e)
 	if err != nil {
 		return err
 	}
-	value := set.Keep(text)
+	value := set.Keep(line[:len(line)-len("\n")])
 	if !hasRows(e) || len(e.Table.Key) == 0 {
 		set.Add(nil, value)
 		return nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/walfeed/walfeed/internal/pg"
 	"github.com/walfeed/walfeed/internal/serve/status"
 )
 
@@ -23,8 +24,8 @@ func example() status.Status {
 		{Name: "a", State: status.SinkCopying, Copy: &status.Copy{Rows: 5}},
 		{Name: "b\"\n\\\xff", State: status.SinkStopped},
 	}
-	now.Sinks[0].Delays.Observe(time.Millisecond, 2)
-	now.Sinks[0].Delays.Observe(2*time.Hour, 1)
+	ago := func(delay time.Duration) pg.Timestamp { return -pg.Timestamp(delay.Microseconds()) }
+	now.Sinks[0].Delays.Observe([]pg.Timestamp{ago(time.Millisecond), ago(2 * time.Hour), ago(time.Millisecond)}, 0)
 	return now
 }
 

@@ -1,6 +1,10 @@
 package status
 
-import "time"
+import (
+	"time"
+
+	"github.com/walfeed/walfeed/internal/pg"
+)
 
 // Route says what became of a WAL record.
 type Route uint8
@@ -35,12 +39,20 @@ type Delays struct {
 	Seconds float64
 }
 
-// Observe counts n transactions that each took delay.
-func (d *Delays) Observe(delay time.Duration, n uint64) {
-	bucket := 0
-	for bucket < len(DelayBounds) && delay > DelayBounds[bucket] {
-		bucket++
+// Observe counts transactions, given by the times of their commits, that were delivered at one moment.
+func (d *Delays) Observe(commits []pg.Timestamp, delivered pg.Timestamp) {
+	bucket, total := 0, 0.0
+	for _, committed := range commits {
+		delay := time.Duration(max(delivered-committed, 0)) * time.Microsecond
+		// The search goes on from the last commit's bucket, which is nearly always the right one.
+		for bucket < len(DelayBounds) && delay > DelayBounds[bucket] {
+			bucket++
+		}
+		for bucket > 0 && delay <= DelayBounds[bucket-1] {
+			bucket--
+		}
+		d.Buckets[bucket]++
+		total += float64(delay)
 	}
-	d.Buckets[bucket] += n
-	d.Seconds += max(delay.Seconds(), 0) * float64(n)
+	d.Seconds += total / float64(time.Second)
 }
