@@ -2,6 +2,7 @@ package file
 
 import (
 	"cmp"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,11 +19,15 @@ const (
 	burstSlack = 512 << 10
 )
 
-type burstBuffer [burstBytes + burstSlack]byte
+const burstBuffer = burstBytes + burstSlack
 
-var spareBuffers = sync.Pool{New: func() any { return asBurstBuffer(pagecache.NewBuffer(len(burstBuffer{}))) }}
+// burstMemory holds one burst's buffers.
+type burstMemory [burstBuffers * burstBuffer]byte
 
-func asBurstBuffer(buffer []byte) *burstBuffer { return (*burstBuffer)(buffer[:cap(buffer)]) }
+var spareMemory = sync.Pool{New: func() any {
+	const size = len(burstMemory{})
+	return (*burstMemory)(pagecache.NewBuffer(size)[:size])
+}}
 
 // appender adds to the end of a file. Ordinarily that is one system call. In a burst, the page cache would take more
 // CPU time than making the lines does, so they are gathered, and a goroutine writes them past it, in order.
@@ -42,6 +47,7 @@ type appender struct {
 
 type burst struct {
 	file    pagecache.File
+	memory  *burstMemory
 	filling []byte
 	// Each buffer goes round: out through full, and back through written.
 	full    chan []byte
@@ -112,10 +118,11 @@ func (a *appender) keepsPace(bytes int) bool {
 
 func (a *appender) begin(file pagecache.File) {
 	b := &burst{file: file, begun: time.Now(), full: make(chan []byte, burstBuffers), written: make(chan outcome, burstBuffers)}
-	b.filling = spareBuffers.Get().(*burstBuffer)[:0]
-	for range burstBuffers - 1 {
-		b.written <- outcome{buffer: spareBuffers.Get().(*burstBuffer)[:0]}
+	b.memory = spareMemory.Get().(*burstMemory)
+	for buffer := range slices.Chunk(b.memory[:], burstBuffer) {
+		b.written <- outcome{buffer: buffer[:0]}
 	}
+	b.filling = a.takeBack(<-b.written)
 	b.timer = time.AfterFunc(burstTime, func() {
 		a.guard.Lock()
 		defer a.guard.Unlock()
@@ -146,8 +153,9 @@ func (a *appender) flush() error {
 		b.full <- b.filling
 		close(b.full)
 		for done := range b.written {
-			spareBuffers.Put(asBurstBuffer(a.takeBack(done)))
+			a.takeBack(done)
 		}
+		spareMemory.Put(b.memory)
 		a.burst = nil
 	}
 	return a.failure

@@ -14,3 +14,5 @@ func setDirect(fd int, on bool) error {
 	}
 	return err
 }
+
+func preferHugePages(memory []byte) { _ = unix.Madvise(memory, unix.MADV_HUGEPAGE) }

@@ -7,3 +7,5 @@ import "errors"
 func drop(int, int64, int64) {}
 
 func setDirect(int, bool) error { return errors.ErrUnsupported }
+
+func preferHugePages([]byte) {}
