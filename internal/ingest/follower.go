@@ -17,6 +17,8 @@ type Follower struct {
 	// newSource makes the source of the core's mode.
 	newSource func(*Core) Source
 	hosts     []source.Host
+	// headStarts has one for each host, from Prepare until the first dial.
+	headStarts []*headStart
 
 	unfollowable unfollowableWatch
 	lineage      lineage
@@ -36,9 +38,16 @@ func New(options Options, newSource func(*Core) Source) *Follower {
 	return &Follower{Core: core, source: newSource(core), newSource: newSource}
 }
 
+func (f *Follower) parseHosts() (err error) {
+	if f.hosts == nil {
+		f.hosts, err = source.ParseHosts(f.Source)
+	}
+	return err
+}
+
 // open opens the data folder, if there is one, and reports whether it has a checkpoint.
 func (f *Follower) open(ctx context.Context) (started bool, err error) {
-	if f.hosts, err = source.ParseHosts(f.Source); err != nil {
+	if err = f.parseHosts(); err != nil {
 		return false, err
 	}
 	if started, err = f.Folder.open(ctx); err != nil {
@@ -50,6 +59,10 @@ func (f *Follower) open(ctx context.Context) (started bool, err error) {
 // Close closes the data folder, if it is open. Of its own error and the cause, it returns the one that says more.
 // If the cause is a fork, the folder first goes back to that.
 func (f *Follower) Close(cause error) error {
+	for _, h := range f.headStarts {
+		h.abandon()
+	}
+	f.headStarts = nil
 	f.rows.stop()
 	if plan, forked := errors.AsType[*forkError](cause); forked {
 		cause = cmp.Or(f.returnToFork(plan), ErrForked)
@@ -62,6 +75,12 @@ func (f *Follower) Close(cause error) error {
 // Prepare leaves the follower with an open store and a decoder that is CONSISTENT, ready for Follow.
 // Whole rows are kept from then on, until ctx ends.
 func (f *Follower) Prepare(ctx context.Context) error {
+	if err := f.parseHosts(); err != nil {
+		return err
+	}
+	for _, host := range f.hosts {
+		f.headStarts = append(f.headStarts, f.beginHeadStart(ctx, host))
+	}
 	if err := f.attachDecoder(ctx); err != nil {
 		return err
 	}

@@ -31,14 +31,19 @@ func (f *Follower) dial(ctx context.Context, accept func(*Link) error) (*Link, e
 	links, errs := make([]*Link, len(f.hosts)), make([]error, len(f.hosts))
 	var dialing sync.WaitGroup
 	for i, host := range f.hosts {
+		open := func(ctx context.Context) (*Link, error) { return openLink(ctx, host) }
+		if f.headStarts != nil {
+			open = f.headStarts[i].finish
+		}
 		dialing.Go(func() {
-			links[i], errs[i] = f.dialHost(ctx, host, accept)
+			links[i], errs[i] = f.dialHost(ctx, open, accept)
 			if errs[i] == nil {
 				answered()
 			}
 		})
 	}
 	dialing.Wait()
+	f.headStarts = nil
 
 	var chosen *Link
 	for _, link := range links {
@@ -55,13 +60,21 @@ func (f *Follower) dial(ctx context.Context, accept func(*Link) error) (*Link, e
 	return chosen, nil
 }
 
-func (f *Follower) dialHost(ctx context.Context, host source.Host, accept func(*Link) error) (*Link, error) {
+// openLink returns a link that has only its session.
+func openLink(ctx context.Context, host source.Host) (*Link, error) {
 	session, err := host.Open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	link := &Link{Session: session}
-	link.Settings, err = session.Settings(ctx)
+	return &Link{Session: session}, nil
+}
+
+func (f *Follower) dialHost(ctx context.Context, open func(context.Context) (*Link, error), accept func(*Link) error) (*Link, error) {
+	link, err := open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	link.Settings, err = link.Session.Settings(ctx)
 	if err == nil {
 		err = f.verifyRole(f.Folder.Identity(), link)
 	}
@@ -87,7 +100,12 @@ func (f *Follower) openReplica(ctx context.Context, link *Link) error {
 	if err != nil {
 		return err
 	}
-	if link.Replica, err = f.source.OpenReplica(ctx, link.Session.Host); err != nil {
+	if link.Replica == nil {
+		link.Replica, err = f.source.OpenReplica(ctx, link.Session.Host)
+	} else {
+		err = link.Replica.Identify(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	if link.Replica.Flushed < min(now.Flushed, now.Inserted) {

@@ -26,9 +26,9 @@ func (h Host) OpenLogicalReplica(ctx context.Context) (*Replica, error) {
 		return nil, h.explainConnect(err, sqlState(err) != "28000")
 	}
 	r.conn = conn
-	if err := r.identify(ctx); err != nil {
+	if err := r.Identify(ctx); err != nil {
 		r.Close()
-		return nil, fmt.Errorf("%s does not say who it is: %w", h, err)
+		return nil, err
 	}
 	return r, nil
 }

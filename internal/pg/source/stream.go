@@ -40,14 +40,15 @@ func (h Host) OpenReplica(ctx context.Context) (*Replica, error) {
 		return nil, h.explainConnect(err, true)
 	}
 	r.conn = conn
-	if err := r.identify(ctx); err != nil {
+	if err := r.Identify(ctx); err != nil {
 		r.Close()
-		return nil, fmt.Errorf("%s does not say who it is: %w", h, err)
+		return nil, err
 	}
 	return r, nil
 }
 
-func (r *Replica) identify(ctx context.Context) error {
+// Identify brings SystemID, History and Flushed up to date.
+func (r *Replica) Identify(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, quickTimeout)
 	defer cancel()
 	system, err := pglogrepl.IdentifySystem(ctx, r.conn)
@@ -61,7 +62,10 @@ func (r *Replica) identify(ctx context.Context) error {
 		r.SystemID, r.Flushed = number[pg.SystemID](system.SystemID), pg.LSN(system.XLogPos)
 		r.History, err = parseHistory(history.Content, pg.Timeline(system.Timeline))
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("%s does not say who it is: %w", r.host, err)
+	}
+	return nil
 }
 
 // Close ends the connection, unless Stream has taken it over.
