@@ -82,7 +82,12 @@ const (
 // it has come, and leaves a group with a fault to its caller.
 func expandMostPGLZ(dst, src []byte) (in, out int) {
 	for in+groupInput <= len(src) && out+groupOutput <= len(dst) {
-		group := (*[groupInput]byte)(src[in:])
+		group := (*[groupInput]byte)(src[in : in+groupInput])
+		if group[0] == 0 { // eight literals
+			*(*[8]byte)(dst[out : out+8]) = [8]byte(group[1:])
+			in, out = in+1+8, out+8
+			continue
+		}
 		control, at, end := uint(group[0])|1<<8, 1, out
 		for {
 			// There may be no literals, but copying costs less than asking.
