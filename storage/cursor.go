@@ -129,6 +129,7 @@ func (c *cursor) load(at *slot, id stored.BlockID, entry *indexEntry) (_ []byte,
 		h.enter(&at.in, 0)
 	}
 	at.large = h.large[id].Value()
+	defer block.slab.use().release()
 	h.Unlock()
 
 	data := block.data

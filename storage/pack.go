@@ -28,32 +28,45 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 type packer struct{ scratch []byte }
 
 func (p *packer) pack(block []byte) []byte {
-	head := wire.AppendUvarint(append(make([]byte, crc32.Size, 16), piecesMark...), len(block))
 	// A large block is taken in parts, so that the buffer stays small.
-	parts, rest := [][]byte{head}, block
+	parts, rest := [][]byte{appendPackedHead(nil, len(block))}, block
 	for ; len(rest) > largeSize; rest = rest[largeSize:] {
-		parts = append(parts, slices.Clone(p.compress(rest[:largeSize])))
+		p.scratch = appendPieces(p.scratch[:0], rest[:largeSize])
+		parts = append(parts, slices.Clone(p.scratch))
 	}
-	packed := bytes.Join(append(parts, p.compress(rest)), nil) // which, unlike make, clears nothing first
+	p.scratch = appendPieces(p.scratch[:0], rest)
+	return withChecksum(bytes.Join(append(parts, p.scratch), nil)) // which, unlike make, clears nothing first
+}
+
+// appendPackedHead appends what comes before the pieces, but for the checksum's value.
+func appendPackedHead(dst []byte, blockSize int) []byte {
+	return wire.AppendUvarint(append(append(dst, make([]byte, crc32.Size)...), piecesMark...), blockSize)
+}
+
+func withChecksum(packed []byte) []byte {
 	binary.LittleEndian.PutUint32(packed, crc32.Checksum(packed[crc32.Size:], castagnoli))
 	return packed
 }
 
-// compress returns the pieces of some data, valid until the next call.
-func (p *packer) compress(data []byte) []byte {
-	const sizeField = 4
-	out := p.scratch[:0]
+const pieceSizeField = 4
+
+func appendPieces(dst, data []byte) []byte {
 	for piece := range slices.Chunk(data, pieceSize) {
-		out = slices.Grow(out, sizeField+minlz.MaxEncodedLen(len(piece)))
-		compressed, err := minlz.Encode(out[len(out)+sizeField:cap(out)], piece, minlz.LevelSuperFast)
+		dst = slices.Grow(dst, pieceSizeField+minlz.MaxEncodedLen(len(piece)))
+		compressed, err := minlz.Encode(dst[len(dst)+pieceSizeField:cap(dst)], piece, minlz.LevelSuperFast)
 		if err != nil {
 			panic(err) // pieceSize is below MinLZ's limit
 		}
-		out = binary.LittleEndian.AppendUint32(out, uint32(len(compressed)))
-		out = append(out, compressed...) // where it lies already
+		dst = binary.LittleEndian.AppendUint32(dst, uint32(len(compressed)))
+		dst = append(dst, compressed...) // where it lies already
 	}
-	p.scratch = out
-	return out
+	return dst
+}
+
+// largestPacked returns the room that packing a block may need.
+func largestPacked(blockSize int) int {
+	const head = crc32.Size + len(piecesMark) + binary.MaxVarintLen64
+	return head + (blockSize/pieceSize+1)*(pieceSizeField+minlz.MaxEncodedLen(pieceSize))
 }
 
 // piecesOf returns the size of a block that is packed in pieces, and those.

@@ -52,6 +52,8 @@ const noLimit = uint64(pg.MaxLSN)
 type unwrittenBlock struct {
 	data   []byte
 	packed bool
+	// slab, unless it is nil, holds the packed data, which may be read only as one of its users.
+	slab *slab
 	// large lets the cursors that come before a large block is packed share it with those that come after.
 	large *largeBlock
 }
@@ -137,10 +139,10 @@ func (h *shared) show(a *appender, through pg.LSN) {
 	}
 }
 
-func (h *shared) setPacked(id stored.BlockID, packed []byte) {
+func (h *shared) setPacked(id stored.BlockID, packed []byte, in *slab) {
 	h.Lock()
 	defer h.Unlock()
-	h.unwritten[id] = unwrittenBlock{data: packed, packed: true}
+	h.unwritten[id] = unwrittenBlock{data: packed, packed: true, slab: in}
 }
 
 // setWritten says that Pebble now has these blocks, and the index entries up to last.
@@ -148,6 +150,7 @@ func (h *shared) setWritten(blocks []job, last pg.LSN) {
 	h.Lock()
 	defer h.Unlock()
 	for _, j := range blocks {
+		h.unwritten[j.block].slab.release()
 		delete(h.unwritten, j.block)
 	}
 	h.recent = slices.DeleteFunc(h.recent, func(e indexEntry) bool { return e.last <= last })

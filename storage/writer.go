@@ -94,7 +94,7 @@ func (s *Store) startWorkers() {
 	w.toPack, w.toWrite, w.toCompact = newQueue(packQueueBytes), newQueue(writeQueueBytes), make(chan []span, 1)
 	w.toCompact <- w.deleted
 	w.deleted = nil
-	var p packer
+	var p slabPacker
 	var lister stored.Lister
 	consume(s, w.toPack.jobs, func(j job) {
 		defer w.toPack.room.Release(w.toPack.weight(j))
@@ -103,8 +103,9 @@ func (s *Store) startWorkers() {
 			j.entry.tables, j.entry.listsTables = lister.Tables(j.data)
 		}
 		if j.checkpoint == nil {
-			j.data = p.pack(j.data)
-			s.shared.setPacked(j.block, j.data)
+			var in *slab
+			j.data, in = p.pack(j.data)
+			s.shared.setPacked(j.block, j.data, in)
 		}
 		s.send(w.toWrite, j)
 	})

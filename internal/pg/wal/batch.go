@@ -8,6 +8,8 @@ type Batch struct {
 
 	// joined holds the records that ran over an input.
 	joined []byte
+	// holdsLarge says that a frame has memory of its own, which must not outlast it.
+	holdsLarge bool
 }
 
 // Touch asks the processor to bring n frames and the start of their records into its cache, if the batch has that many.
@@ -20,6 +22,8 @@ func (b *Batch) Touch(from, n int) {
 
 // Reset empties the batch for another use.
 func (b *Batch) Reset() {
-	clear(b.Frames) // one may hold a huge record
-	b.Frames, b.Err, b.joined = b.Frames[:0], nil, b.joined[:0]
+	if b.holdsLarge {
+		clear(b.Frames)
+	}
+	b.Frames, b.Err, b.joined, b.holdsLarge = b.Frames[:0], nil, b.joined[:0], false
 }

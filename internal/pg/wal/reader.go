@@ -179,7 +179,7 @@ func (r *Reader) gather(room int, into *Batch) {
 	switch r.partial = nil; {
 	case r.inPlace:
 	case len(whole) > largestCopied:
-		r.carried = nil
+		r.carried, into.holdsLarge = nil, true
 	default:
 		into.joined = append(into.joined, whole...)
 		whole, r.carried = into.joined[len(into.joined)-len(whole):], whole
