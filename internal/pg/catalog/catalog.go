@@ -90,11 +90,8 @@ type Catalog struct {
 	nextShape stored.ShapeID
 	unsaved   unsaved
 	failure   error
-	// spare has the lists of an ended transaction, for the next.
-	spare struct {
-		freed   []freedTuple
-		dormant []dormantRow
-	}
+	// spare are ended transactions, emptied for the next ones.
+	spare []*Txn
 
 	decompressor compress.Decompressor
 	detoaster    heap.Detoaster

@@ -80,8 +80,12 @@ func (c *Catalog) Find(top pg.XID) *Txn { return c.txns.Get(top) }
 func (c *Catalog) txn(by Writer) *Txn {
 	t := c.txns.Get(by.Top)
 	if t == nil {
-		t = &Txn{catalog: c, top: by.Top, generation: c.generation, freed: c.spare.freed, dormant: c.spare.dormant}
-		c.spare.freed, c.spare.dormant = nil, nil
+		if last := len(c.spare) - 1; last >= 0 {
+			t, c.spare = c.spare[last], c.spare[:last]
+		} else {
+			t = new(Txn)
+		}
+		t.catalog, t.top, t.generation = c, by.Top, c.generation
 		c.txns.Set(by.Top, t)
 	}
 	c.builder.ChangedCatalog(by.Top, by.XID)
@@ -243,14 +247,17 @@ func (t *Txn) reannounce(tables []pg.OID) {
 	}
 }
 
+// end takes the transaction out of use. Its memory may serve another at once.
 func (c *Catalog) end(t *Txn) {
+	const mostSpare = 16
 	c.txns.Delete(t.top)
-	if cap(t.freed) <= mostDormant {
-		clear(t.freed)
-		c.spare.freed, c.spare.dormant = t.freed[:0], t.dormant[:0]
-	}
 	if t.touch(); !t.saved {
 		c.unsaved.txns.Delete(t.top)
+	}
+	if len(c.spare) < mostSpare && cap(t.freed) <= mostDormant {
+		clear(t.freed)
+		*t = Txn{freed: t.freed[:0], dormant: t.dormant[:0]}
+		c.spare = append(c.spare, t)
 	}
 }
 
