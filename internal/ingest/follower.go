@@ -59,10 +59,7 @@ func (f *Follower) open(ctx context.Context) (started bool, err error) {
 // Close closes the data folder, if it is open. Of its own error and the cause, it returns the one that says more.
 // If the cause is a fork, the folder first goes back to that.
 func (f *Follower) Close(cause error) error {
-	for _, h := range f.headStarts {
-		h.abandon()
-	}
-	f.headStarts = nil
+	f.abandonHeadStarts()
 	f.rows.stop()
 	if plan, forked := errors.AsType[*forkError](cause); forked {
 		cause = cmp.Or(f.returnToFork(plan), ErrForked)
@@ -75,11 +72,8 @@ func (f *Follower) Close(cause error) error {
 // Prepare leaves the follower with an open store and a decoder that is CONSISTENT, ready for Follow.
 // Whole rows are kept from then on, until ctx ends.
 func (f *Follower) Prepare(ctx context.Context) error {
-	if err := f.parseHosts(); err != nil {
+	if err := f.beginHeadStarts(ctx); err != nil {
 		return err
-	}
-	for _, host := range f.hosts {
-		f.headStarts = append(f.headStarts, f.beginHeadStart(ctx, host))
 	}
 	if err := f.attachDecoder(ctx); err != nil {
 		return err

@@ -1,10 +1,6 @@
 package ingest
 
-import (
-	"context"
-
-	"github.com/walfeed/walfeed/internal/pg/source"
-)
+import "context"
 
 // headStart logs in to a host while the data folder is opened, since the two take about as long.
 // It learns nothing that counts: until the folder is locked, another walfeed may take it past what the server has said.
@@ -16,17 +12,23 @@ type headStart struct {
 	err  error
 }
 
-// beginHeadStart returns one that only finish or abandon ends.
-func (f *Follower) beginHeadStart(ctx context.Context, host source.Host) *headStart {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	h, openReplica := &headStart{cancel: cancel, done: make(chan struct{})}, f.source.OpenReplica
-	go func() {
-		defer close(h.done)
-		if h.link, h.err = openLink(ctx, host); h.err == nil {
-			h.link.Replica, _ = openReplica(ctx, host)
-		}
-	}()
-	return h
+// beginHeadStarts begins one for each host. They outlast ctx, until the next dial takes them or the follower is closed.
+func (f *Follower) beginHeadStarts(ctx context.Context) error {
+	if err := f.parseHosts(); err != nil {
+		return err
+	}
+	for _, host := range f.hosts {
+		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		h := &headStart{cancel: cancel, done: make(chan struct{})}
+		f.headStarts = append(f.headStarts, h)
+		go func() {
+			defer close(h.done)
+			if h.link, h.err = openLink(ctx, host); h.err == nil {
+				h.link.Replica, _ = f.source.OpenReplica(ctx, host)
+			}
+		}()
+	}
+	return nil
 }
 
 // finish waits for the link, which is then the caller's. When ctx ends, the login is given up.
@@ -37,9 +39,12 @@ func (h *headStart) finish(ctx context.Context) (*Link, error) {
 	return h.link, h.err
 }
 
-func (h *headStart) abandon() {
-	h.cancel()
-	if <-h.done; h.err == nil {
-		h.link.close()
+func (f *Follower) abandonHeadStarts() {
+	for _, h := range f.headStarts {
+		h.cancel()
+		if <-h.done; h.err == nil {
+			h.link.close()
+		}
 	}
+	f.headStarts = nil
 }
