@@ -61,19 +61,24 @@ func (s *Session) Query(ctx context.Context, statements ...string) ([][][]string
 
 // Query is [Session.Query] on a plain connection.
 func Query(ctx context.Context, conn *pgconn.PgConn, statements ...string) ([][][]string, error) {
-	results, err := conn.Exec(ctx, strings.Join(statements, ";\n")).ReadAll()
-	if err != nil {
-		return nil, err
-	}
-	texts := make([][][]string, len(results))
-	for i, result := range results {
-		for _, row := range result.Rows {
-			values := make([]string, len(row))
-			for j, value := range row {
-				values[j] = string(value)
+	// Each row is converted as it comes, since a large catalog's would take twice the memory otherwise.
+	var texts [][][]string
+	results := conn.Exec(ctx, strings.Join(statements, ";\n"))
+	for results.NextResult() {
+		var rows [][]string
+		result := results.ResultReader()
+		for result.NextRow() {
+			values := make([]string, len(result.Values()))
+			for i, value := range result.Values() {
+				values[i] = string(value)
 			}
-			texts[i] = append(texts[i], values)
+			rows = append(rows, values)
 		}
+		_, _ = result.Close() // results has its error too
+		texts = append(texts, rows)
+	}
+	if err := results.Close(); err != nil {
+		return nil, err
 	}
 	return texts, nil
 }
