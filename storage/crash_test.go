@@ -151,7 +151,7 @@ func (h *history) work(files vfs.FS) {
 	h.putRecords(p.Store, Eventual)
 	check(t, p.Hold("sink", middle))
 	h.checkpoint(p)
-	if p.Start() <= origin+20*step || p.db.Metrics().Ingest.Count < 2 {
+	if p.Start() <= origin+20*step || p.db.Metrics().Ingest.Count < 4 {
 		t.Errorf("the feed starts after %s, with %d tables ingested", p.Start(), p.db.Metrics().Ingest.Count)
 	}
 	eventually(t, "the space is claimed back", func() bool { return p.db.Metrics().Table.Local.LiveSize < 900<<10 })
@@ -172,7 +172,13 @@ func (h *history) work(files vfs.FS) {
 	s := open(t, "data", options)
 	h.startOver(s)
 	p = produce(s, 3)
+	// A first checkpoint is written otherwise than the later ones.
 	p.small(5, 100)
+	aborted, left = p.begin(), p.begin()
+	p.spill(aborted, 1000)
+	p.spill(left, 1000)
+	p.abort(aborted)
+	h.putRecords(p.Store, Eventual)
 	h.checkpoint(p)
 	check(t, p.Close())
 }

@@ -136,6 +136,7 @@ func TestBlockThatIsWrongOrMissing(t *testing.T) {
 func TestDamagedLog(t *testing.T) {
 	dir := t.TempDir()
 	p := produce(open(t, dir, Options{}), 1)
+	p.checkpoint(t) // the first does not pass through the log
 	damaged := p.markedBlock()
 	for range 3 {
 		p.checkpoint(t)

@@ -83,12 +83,8 @@ func (s *Store) get(key []byte) ([]byte, error) {
 	return append([]byte{}, value...), closer.Close()
 }
 
-// addUndo adds to a checkpoint's batch how to undo it.
-func (s *Store) addUndo(batch *pebble.Batch, c *checkpoint) error {
-	encoded, err := s.get([]byte{prefixSummary})
-	if err != nil || encoded == nil {
-		return err
-	}
+// addUndo adds to a checkpoint's batch how to undo it. encoded is the summary of the last one.
+func (s *Store) addUndo(batch *pebble.Batch, c *checkpoint, encoded []byte) error {
 	before, err := decodeSummary(encoded)
 	if err != nil {
 		return err

@@ -237,16 +237,6 @@ func (s *Store) explain(err error) error {
 	return fmt.Errorf("the data folder %s: %w", s.dir, err)
 }
 
-// Flush moves what Pebble's log holds into tables. Each opening reads that log twice, so this is worth it after a large write.
-func (s *Store) Flush() error {
-	return s.useUnlessStuck(func() error {
-		if err := s.db.Flush(); err != nil {
-			return s.explain(err)
-		}
-		return nil
-	})
-}
-
 // Abandon makes every call that waits for the disk give up. No checkpoint is written after it.
 func (s *Store) Abandon() { s.beginClose() }
 

@@ -6,12 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/batchrepr"
-	"github.com/cockroachdb/pebble/v2/sstable"
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/walfeed/walfeed/internal/base/pagecache"
 	"github.com/walfeed/walfeed/internal/feed/stored"
 	"github.com/walfeed/walfeed/internal/pg"
 )
@@ -51,23 +47,6 @@ func newQueue(bytes int64) *queue {
 }
 
 func (q *queue) weight(j job) int64 { return min(int64(cap(j.data)), q.limit) }
-
-type checkpoint struct {
-	entries       map[string][]byte
-	last, through pg.LSN
-	nextBlock     stored.BlockID
-	discarded     []stored.BlockID
-	done          chan error
-}
-
-// size estimates what the entries take in a batch.
-func (c *checkpoint) size() (bytes int) {
-	const framing = 5
-	for name, value := range c.entries {
-		bytes += framing + len(name) + len(value)
-	}
-	return bytes
-}
 
 // writer is the state of the goroutine that writes.
 type writer struct {
@@ -186,30 +165,18 @@ func (s *Store) resize(bytes, blocks int64) {
 func (s *Store) ingest() error {
 	w := &s.writer
 	slices.SortFunc(w.pending, func(a, b job) int { return cmp.Compare(a.block, b.block) })
-	path := s.files.PathJoin(s.dir, databaseDir, incomingFile)
-	file, err := s.files.Create(path, vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return s.explain(err)
-	}
-	options := s.pebble.MakeWriterOptions(0, pebbleFormat.MaxTableFormat())
-	options.BlockSize = 1 // each block is checksummed alone, so damage to one spares its neighbours
-	if w.tableBuffer == nil {
-		w.tableBuffer = pagecache.NewBuffer(tableWrite)
-	}
-	table := sstable.NewWriter(&tableFile{file: file, buffer: w.tableBuffer, cached: s.willBeRead()}, options)
-	for _, j := range w.pending {
-		if err == nil {
-			err = table.Set(numberKey(prefixBlock, j.block), j.data)
+	const blockSize = 1 // each block is checksummed alone, so damage to one spares its neighbours
+	err := s.ingestTable(blockSize, s.willBeRead(), func(yield func(key, value []byte) bool) {
+		for _, j := range w.pending {
+			if !yield(numberKey(prefixBlock, j.block), j.data) {
+				return
+			}
 		}
+	})
+	if err == nil {
+		s.finishPending(0)
 	}
-	if err = errors.Join(err, table.Close()); err == nil {
-		err = s.db.Ingest(s.closing, []string{path})
-	}
-	if err != nil {
-		return s.explain(err)
-	}
-	s.finishPending(0)
-	return nil
+	return err
 }
 
 // willBeRead reports whether the pending blocks are likely to be read from their table:
@@ -228,50 +195,4 @@ func (s *Store) finishPending(indexedThrough pg.LSN) {
 	s.shared.setWritten(w.pending, indexedThrough)
 	clear(w.pending)
 	w.pending, w.pendingBytes = w.pending[:0], 0
-}
-
-func (s *Store) writeCheckpoint(c *checkpoint) error {
-	w := &s.writer
-	if w.pendingBytes >= smallestTable {
-		if err := s.ingest(); err != nil {
-			return err
-		}
-	}
-	batch := s.db.NewBatch() // it has no index, so adding to it cannot fail
-	if size := c.size() + w.pendingBytes; size > largeSize {
-		// A batch grows by doubling, which for a large catalog takes three times its size. An empty one is always valid.
-		_ = batch.SetRepr(make([]byte, batchrepr.HeaderLen, size+size/32))
-	}
-	for _, j := range w.pending {
-		_ = batch.Set(numberKey(prefixBlock, j.block), j.data, nil)
-	}
-	for _, entry := range w.index {
-		_ = batch.Set(numberKey(prefixIndex, entry.last), entry.encode(), nil)
-	}
-	var freed int64
-	for _, id := range c.discarded {
-		freed += w.summary.loose[id]
-		delete(w.summary.loose, id)
-	}
-	s.deleteBlocks(batch, c.discarded, freed)
-	if err := s.addUndo(batch, c); err != nil {
-		return s.explain(err)
-	}
-	putAll(batch, prefixCheckpoint, c.entries)
-	c.entries = nil // a whole catalog's take much memory, and the commit takes time
-	m := &w.summary
-	m.origin = pg.LSN(s.shared.origin.Load())
-	m.nextBlock, m.start, m.last, m.through = c.nextBlock, s.Start(), c.last, max(c.through, s.Start())
-	_ = batch.Set([]byte{prefixSummary}, m.encode(), nil)
-	if err := s.commit(batch, Durable); err != nil {
-		return err
-	}
-	w.index = nil
-	s.finishPending(c.last)
-	if err := s.trim(); err != nil {
-		return err
-	}
-	s.reclaim()
-	s.keepReserve()
-	return nil
 }

@@ -112,9 +112,6 @@ func (b *beginning) begin(ctx context.Context, link *Link, former *Identity) err
 	if err == nil {
 		err = b.Pipeline.Checkpoint()
 	}
-	if err == nil {
-		err = Fatal(b.Folder.Store.Flush()) // that checkpoint has the whole catalog
-	}
 	if err != nil {
 		return err
 	}
