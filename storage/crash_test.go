@@ -125,6 +125,7 @@ func (h *history) work(files vfs.FS) {
 	h.putRecords(p.Store, Durable)
 	check(t, p.Hold("sink", origin))
 	p.small(20, 100)
+	h.putRecords(p.Store, Eventual)
 	h.checkpoint(p)
 
 	committed, aborted, left := p.begin(), p.begin(), p.begin()
