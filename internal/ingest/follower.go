@@ -17,8 +17,8 @@ type Follower struct {
 	// newSource makes the source of the core's mode.
 	newSource func(*Core) Source
 	hosts     []source.Host
-	// headStarts has one for each host, from Prepare until the first dial.
-	headStarts []*headStart
+	// headStarts has one for each index of hosts, once Prepare has been called.
+	headStarts map[int]*headStart
 
 	unfollowable unfollowableWatch
 	lineage      lineage
@@ -59,7 +59,7 @@ func (f *Follower) open(ctx context.Context) (started bool, err error) {
 // Close closes the data folder, if it is open. Of its own error and the cause, it returns the one that says more.
 // If the cause is a fork, the folder first goes back to that.
 func (f *Follower) Close(cause error) error {
-	f.abandonHeadStarts()
+	f.discardHeadStarts()
 	f.rows.stop()
 	if plan, forked := errors.AsType[*forkError](cause); forked {
 		cause = cmp.Or(f.returnToFork(plan), ErrForked)

@@ -2,9 +2,11 @@ package ingest
 
 import (
 	"context"
+	"errors"
 	"net"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -30,51 +32,81 @@ func withHeadStart(t *testing.T, url string) *Follower {
 	return f
 }
 
+// withLastingHeadStart makes the outcome independent of how long the test takes.
+func withLastingHeadStart(t *testing.T, url string) *Follower {
+	for {
+		if f := withHeadStart(t, url); f.headStarts[0].expiry.Stop() {
+			f.headStarts[0].expiry.Reset(time.Hour)
+			return f
+		}
+	}
+}
+
+func dial(t *testing.T, f *Follower) *Link {
+	link, err := f.dial(t.Context(), func(*Link) error { return nil })
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(link.close)
+	return link
+}
+
 func TestHeadStart(t *testing.T) {
 	server := pgtest.Start(t, pgtest.Newest())
-	const connections = "select count(*) from pg_stat_activity where application_name = 'walfeed'"
+	url := server.URL("postgres", "postgres")
+	awaitConnections := func(t *testing.T, count int) {
+		server.WaitUntil(t, "postgres", "select count(*) = $1 from pg_stat_activity where application_name = 'walfeed'", count)
+	}
 
-	t.Run("is used, and is not trusted with where the WAL ends", func(t *testing.T) {
-		f := withHeadStart(t, server.URL("postgres", "postgres"))
+	t.Run("is used once, and is not trusted with where the WAL ends", func(t *testing.T) {
+		f := withLastingHeadStart(t, url)
 		early := f.headStarts[0]
 		<-early.done
 		server.Exec(t, "postgres", "create table later ()")
 		end := server.FlushLSN(t)
-		link, err := f.dial(t.Context(), func(*Link) error { return nil })
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer link.close()
-		if link != early.link || link.Replica.Flushed < end {
+		if link := dial(t, f); link != early.link || link.Replica.Flushed < end {
 			t.Errorf("the link is the early one: %t, and its WAL ends at %s, want %s", link == early.link, link.Replica.Flushed, end)
+		}
+		if dial(t, f) == early.link {
+			t.Error("the next dial gets the same link")
 		}
 	})
 
-	t.Run("leaves no connection if it is not used", func(t *testing.T) {
-		server.WaitUntil(t, "postgres", "select ("+connections+") = 0")
-		f := withHeadStart(t, server.URL("postgres", "postgres"))
-		server.WaitUntil(t, "postgres", "select ("+connections+") = 2")
+	t.Run("ends with the follower", func(t *testing.T) {
+		awaitConnections(t, 0)
+		f := withLastingHeadStart(t, url)
+		awaitConnections(t, 2)
 		if err := f.Close(nil); err != nil {
 			t.Fatal(err)
 		}
-		server.WaitUntil(t, "postgres", "select ("+connections+") = 0")
+		awaitConnections(t, 0)
+	})
+
+	t.Run("expires", func(t *testing.T) {
+		f := withHeadStart(t, url)
+		<-f.headStarts[0].done
+		awaitConnections(t, 0)
+		if dial(t, f) == f.headStarts[0].link {
+			t.Error("the dial gets a link that is closed")
+		}
 	})
 }
 
+// If it did, this would outlast the tests' time limit.
 func TestASilentHostDoesNotHoldUpAStop(t *testing.T) {
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer silent.Close()
-	url := "postgres://feed@" + silent.Addr().String() + "/app?connect_timeout=0"
+	url := "postgres://feed@" + silent.Addr().String() + "/app?connect_timeout=86400"
 
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
-	if _, err := withHeadStart(t, url).dial(stopped, nil); err == nil {
-		t.Error("a silent host is followed")
+	if _, err := withLastingHeadStart(t, url).dial(stopped, nil); !errors.Is(err, context.Canceled) {
+		t.Errorf("the dial gives %v", err)
 	}
-	if err := withHeadStart(t, url).Close(nil); err != nil {
+	if err := withLastingHeadStart(t, url).Close(nil); err != nil {
 		t.Error(err)
 	}
 }

@@ -31,19 +31,14 @@ func (f *Follower) dial(ctx context.Context, accept func(*Link) error) (*Link, e
 	links, errs := make([]*Link, len(f.hosts)), make([]error, len(f.hosts))
 	var dialing sync.WaitGroup
 	for i, host := range f.hosts {
-		open := func(ctx context.Context) (*Link, error) { return openLink(ctx, host) }
-		if f.headStarts != nil {
-			open = f.headStarts[i].finish
-		}
 		dialing.Go(func() {
-			links[i], errs[i] = f.dialHost(ctx, open, accept)
+			links[i], errs[i] = f.dialHost(ctx, host, f.headStarts[i], accept)
 			if errs[i] == nil {
 				answered()
 			}
 		})
 	}
 	dialing.Wait()
-	f.headStarts = nil
 
 	var chosen *Link
 	for _, link := range links {
@@ -69,8 +64,8 @@ func openLink(ctx context.Context, host source.Host) (*Link, error) {
 	return &Link{Session: session}, nil
 }
 
-func (f *Follower) dialHost(ctx context.Context, open func(context.Context) (*Link, error), accept func(*Link) error) (*Link, error) {
-	link, err := open(ctx)
+func (f *Follower) dialHost(ctx context.Context, host source.Host, early *headStart, accept func(*Link) error) (*Link, error) {
+	link, err := early.open(ctx, host)
 	if err != nil {
 		return nil, err
 	}

@@ -44,24 +44,22 @@ func (b *Buffer) Encode(events []sinks.Event, room int64) (Chunk, error) {
 }
 
 // EncodeInto is Encode with the caller's memory, which is empty, and which the text leaves if it must.
-func (b *Buffer) EncodeInto(text []byte, events []sinks.Event, room int64) (Chunk, error) {
-	whole := 0
-	for i := range events {
-		e := &events[i]
-		large, err := b.encoder.SplitLarge(e)
-		if err != nil || large != nil {
-			return Chunk{Text: text, Large: large, Events: i + 1, Whole: whole}, err
+func (b *Buffer) EncodeInto(text []byte, events []sinks.Event, room int64) (chunk Chunk, err error) {
+	for chunk.Events < len(events) && len(text) < flushSize {
+		e := &events[chunk.Events]
+		chunk.Events++
+		if chunk.Large, err = b.encoder.SplitLarge(e); err != nil || chunk.Large != nil {
+			break
 		}
 		if text, err = b.encoder.AppendLines(text, e); err != nil {
-			return Chunk{Text: text, Events: i + 1, Whole: whole}, err
+			break
 		}
-		endsUnit := e.EndsUnit()
-		if endsUnit {
-			whole = len(text)
-		}
-		if len(text) >= flushSize || endsUnit && int64(whole) >= room {
-			return Chunk{Text: text, Events: i + 1, Whole: whole}, nil
+		if e.EndsUnit() {
+			if chunk.Whole = len(text); int64(chunk.Whole) >= room {
+				break
+			}
 		}
 	}
-	return Chunk{Text: text, Events: len(events), Whole: whole}, nil
+	chunk.Text = text
+	return chunk, err
 }
