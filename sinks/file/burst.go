@@ -19,10 +19,10 @@ const (
 	burstSlack = 512 << 10
 )
 
-const burstBuffer = burstBytes + burstSlack
+const bufferSize = burstBytes + burstSlack
 
 // burstMemory holds one burst's buffers.
-type burstMemory [burstBuffers * burstBuffer]byte
+type burstMemory [burstBuffers * bufferSize]byte
 
 var spareMemory = sync.Pool{New: func() any {
 	const size = len(burstMemory{})
@@ -119,7 +119,7 @@ func (a *appender) keepsPace(bytes int) bool {
 func (a *appender) begin(file pagecache.File) {
 	b := &burst{file: file, begun: time.Now(), full: make(chan []byte, burstBuffers), written: make(chan outcome, burstBuffers)}
 	b.memory = spareMemory.Get().(*burstMemory)
-	for buffer := range slices.Chunk(b.memory[:], burstBuffer) {
+	for buffer := range slices.Chunk(b.memory[:], bufferSize) {
 		b.written <- outcome{buffer: buffer[:0]}
 	}
 	b.filling = a.takeBack(<-b.written)

@@ -19,13 +19,13 @@ type File interface {
 // hugePage is the size of a transparent huge page on amd64, and on arm64 with the usual pages.
 const hugePage = 2 << 20
 
-// NewBuffer returns an empty buffer for [Bypass] that holds size bytes. So is each part of it that begins at a multiple
-// of [Page]. It asks for huge pages, because the kernel pins each page of a write, and lists it for the disk.
+// NewBuffer returns an empty buffer for [Bypass] that holds size bytes. It may be cut into several at multiples of [Page].
+// It lies in huge pages if it can, because the kernel pins each page of a write, and lists it for the disk.
 func NewBuffer(size int) []byte {
 	whole := (size + hugePage - 1) &^ (hugePage - 1)
 	memory := make([]byte, whole+hugePage)
 	start := int(-uintptr(unsafe.Pointer(unsafe.SliceData(memory))) % hugePage)
-	preferHugePages(memory[start : start+whole])
+	takeHugePages(memory[start : start+whole])
 	return memory[start : start : start+size]
 }
 

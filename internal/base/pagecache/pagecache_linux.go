@@ -15,4 +15,10 @@ func setDirect(fd int, on bool) error {
 	return err
 }
 
-func preferHugePages(memory []byte) { _ = unix.Madvise(memory, unix.MADV_HUGEPAGE) }
+// takeHugePages faults new memory in. The advice must not outlast that, or the kernel would fill in whatever Go later
+// gives back of those addresses.
+func takeHugePages(memory []byte) {
+	for _, advice := range []int{unix.MADV_HUGEPAGE, unix.MADV_POPULATE_WRITE, unix.MADV_NOHUGEPAGE} {
+		_ = unix.Madvise(memory, advice) // without it, the pages are ordinary ones
+	}
+}

@@ -8,4 +8,4 @@ func drop(int, int64, int64) {}
 
 func setDirect(int, bool) error { return errors.ErrUnsupported }
 
-func preferHugePages([]byte) {}
+func takeHugePages([]byte) {}
