@@ -24,7 +24,7 @@ func (l *landmarks) note(decoded []wal.Frame) {
 		last := &decoded[len(decoded)-1]
 		l.Record, l.Shutdown = last.Landmark(), last.IsShutdown()
 	}
-	for i := len(decoded) - 1; i >= 0; i-- {
+	for i := range slices.Backward(decoded) {
 		if decoded[i].Commits() {
 			l.Commit = decoded[i].Landmark()
 			return

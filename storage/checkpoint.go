@@ -100,6 +100,7 @@ func (s *Store) ingestFirstCheckpoint(c *checkpoint) error {
 	if err := s.db.Flush(); err != nil {
 		return s.explain(err)
 	}
+	// The prefixes come in their order. With no summary there are no entries, so none needs deleting.
 	const blockSize = 4 << 10
 	return s.ingestTable(blockSize, true, func(yield func(key, value []byte) bool) {
 		for _, name := range slices.Sorted(maps.Keys(c.entries)) {

@@ -129,7 +129,8 @@ func (c *cursor) load(at *slot, id stored.BlockID, entry *indexEntry) (_ []byte,
 		h.enter(&at.in, 0)
 	}
 	at.large = h.large[id].Value()
-	defer block.slab.use().release()
+	pinned := block.slab.use() // under the lock, or the writer could release it first
+	defer pinned.release()
 	h.Unlock()
 
 	data := block.data

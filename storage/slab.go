@@ -38,12 +38,14 @@ func (s *slab) release() {
 type slabPacker struct {
 	slab *slab
 	free []byte
+	// large packs the blocks that fit no slab.
+	large packer
 }
 
 // pack returns the packed block, and the slab that it lies in and uses. That is nil for a large block.
 func (p *slabPacker) pack(block []byte) (packed []byte, in *slab) {
 	if len(block) > largeSize {
-		return new(packer).pack(block), nil
+		return p.large.pack(block), nil
 	}
 	if len(p.free) < largestPacked(len(block)) {
 		p.slab.release()

@@ -1,6 +1,6 @@
 // Package storage keeps the data folder: the feed, spilled blocks, the decoder's checkpoint and small records, in Pebble.
 //
-// The checkpoint is the only commit point. Blocks are written before it, under ids that only grow; one synced batch then
+// The checkpoint is the only commit point. Blocks are written before it, under ids that only grow; one synced write then
 // stores the decoder's state, the index entries of the blocks sealed so far, and the next id. Opening deletes the blocks
 // from that id on, and decoding makes them again. A block that the last checkpoint refers to is deleted only with the next.
 //

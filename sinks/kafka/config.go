@@ -34,7 +34,7 @@ var (
 		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
 		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
 	}
-	validPrefix = regexp.MustCompile(`^[a-zA-Z0-9_-][a-zA-Z0-9._-]*$`)
+	validPrefix = regexp.MustCompile(`^[a-zA-Z0-9_-][a-zA-Z0-9._-]{0,149}$`)
 
 	errURL = errors.New("a Kafka sink's URL is kafka://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...]/PREFIX[?OPTION=VALUE], " +
 		"with any special character of the password percent-encoded")
@@ -120,7 +120,7 @@ func (s *settings) parseURL(text string) (map[string]string, error) {
 		s.brokers = append(s.brokers, broker)
 	}
 	s.prefix = parsed.Path[1:]
-	if len(s.prefix) > 150 || !validPrefix.MatchString(s.prefix) {
+	if !validPrefix.MatchString(s.prefix) {
 		return nil, errors.New("a Kafka sink's URL ends in the prefix of its topics, as in kafka://localhost:9092/shop: " +
 			"use 1 to 150 letters, digits, dots, hyphens and underscores")
 	}

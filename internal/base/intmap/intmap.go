@@ -1,7 +1,7 @@
-// Package intmap has a map for the lookups that decoding makes for every record.
+// Package intmap has a map for the lookups that are made for every record, of the WAL or of the stored feed.
 //
-// Their keys are few at a time, and close together: the xids of open transactions, and the numbers of a database's
-// files. So a key's low bits mostly find it with no hashing, which was a tenth of the time spent on small transactions.
+// Their keys are few at a time, and close together: the xids of open transactions, and the numbers of files
+// and shapes. So a key's low bits mostly find it with no hashing, which was a tenth of the time spent on small transactions.
 package intmap
 
 import (

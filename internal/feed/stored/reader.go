@@ -64,6 +64,8 @@ type Reader struct {
 	upcoming [Lookahead]BlockID
 
 	shapes intmap.Map[ShapeID, *parsedShape]
+	// last is the shape of the last row.
+	last *parsedShape
 	// events is the batch. Its spare capacity is all zeros.
 	events []feed.Event
 
@@ -71,13 +73,12 @@ type Reader struct {
 	limit  func() pg.LSN
 
 	extensionText, keepsBothForms bool
-	// hasBothForms says that the last row may have values in both forms.
-	hasBothForms bool
 	// chosen holds those rows of the batch in which one form of a value had to be chosen.
 	chosen []byte
 }
 
 type parsedShape struct {
+	id         ShapeID
 	definition []byte
 	table      *feed.Table
 	bothForms  bool
@@ -156,7 +157,8 @@ func (r *Reader) Next(oneUnit bool) ([]feed.Event, error) {
 		}
 		kind, end := Kind(rest[0]), frameSize+int(le.Uint32(rest[1:]))
 		payload := rest[frameSize:end:end]
-		if r.fields = r.fields[:0]; kind&extended != 0 {
+		r.fields = nil
+		if kind&extended != 0 {
 			var valid bool
 			kind &^= extended
 			if payload, r.fields, valid = splitFields(payload); !valid {
@@ -227,7 +229,7 @@ func (r *Reader) runStages(e *feed.Event) (rowBytes int, err error) {
 		}
 	}
 	// This comes after the stages, as they may add such values.
-	if r.hasBothForms && len(e.Old)+len(e.New) > 0 {
+	if len(e.Old)+len(e.New) > 0 && r.last.bothForms {
 		r.chooseForms(e)
 	}
 	return len(e.Old) + len(e.New), nil
@@ -306,10 +308,8 @@ func (r *Reader) readBegin(payload []byte) error {
 		return nil
 	}
 	r.open, r.localTime, r.truncation = true, r.commit.Time, nil
-	if len(r.fields) > 0 {
-		if value := r.fields.find(tagLocalTime); len(value) == 8 {
-			r.localTime = pg.Timestamp(le.Uint64(value))
-		}
+	if value := r.fields.find(tagLocalTime); len(value) == 8 {
+		r.localTime = pg.Timestamp(le.Uint64(value))
 	}
 	if e := r.add(feed.OpBegin, 0); len(payload) > beginSize {
 		e.Origin = string(payload[beginSize:])
@@ -329,20 +329,22 @@ func (r *Reader) readRow(kind Kind, payload []byte) error {
 	if newEnd > len(payload) {
 		return r.damaged(errRecord)
 	}
-	id := ShapeID(le.Uint32(payload[8:]))
-	shape := r.shapes.Get(id)
-	if shape == nil || shape.table == nil && !shape.parse() {
-		return r.damaged(fmt.Errorf("a row has no valid shape %d", id))
+	if id := ShapeID(le.Uint32(payload[8:])); r.last == nil || r.last.id != id {
+		shape := r.shapes.Get(id)
+		if shape == nil || shape.table == nil && !shape.parse() {
+			return r.damaged(fmt.Errorf("a row has no valid shape %d", id))
+		}
+		r.last = shape
 	}
 	e := r.add(rowOps[kind], le.Uint64(payload))
-	e.Table, r.hasBothForms = shape.table, shape.bothForms
+	e.Table = r.last.table
 	if oldEnd > fixed {
 		e.Old = payload[fixed:oldEnd:oldEnd]
 	}
 	if newEnd > oldEnd {
 		e.New = payload[oldEnd:newEnd:newEnd]
 	}
-	if r.hasBothForms && r.stages == nil {
+	if r.last.bothForms && r.stages == nil {
 		r.chooseForms(e)
 	}
 	if len(payload) > newEnd {
@@ -376,7 +378,8 @@ func (r *Reader) choose(row feed.Row) feed.Row {
 
 func (r *Reader) define(id ShapeID, definition []byte) {
 	if known := r.shapes.Get(id); known == nil || !bytes.Equal(known.definition, definition) {
-		r.shapes.Set(id, &parsedShape{definition: bytes.Clone(definition)})
+		r.shapes.Set(id, &parsedShape{id: id, definition: bytes.Clone(definition)})
+		r.last = nil
 	}
 }
 

@@ -52,7 +52,7 @@ func (s *stamp) appendWithLSN(dst []byte, e *feed.Event) []byte {
 	}
 	dst = slices.Grow(dst, openingRoom+lsnRoom+commitRoom)
 	room, first := (*[openingRoom + lsnRoom]byte)(dst[len(dst):cap(dst)]), &openings[e.Op]
-	size := int(first.size) % openingRoom
+	size := int(first.size) % openingRoom // which changes nothing, and spares a check of bounds
 	*(*[openingRoom]byte)(room[:]) = first.text
 	*(*[lsnRoom]byte)(room[size:]) = s.lsnText
 	return dst[:len(dst)+size+s.lsnSize]
