@@ -43,7 +43,7 @@ func TestAConnectionIsTakenOverAfterASlowWrite(t *testing.T) {
 	}
 	defer socket.Close()
 	socket.late = true
-	if err := r.identify(t.Context()); err != nil {
+	if err := r.Identify(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := r.hijack(t.Context()); err != nil {
